@@ -1,0 +1,20 @@
+//! The CUDA driver, and what all GPU back ends share.
+
+mod driver;
+mod stage;
+mod watch;
+
+pub use driver::{Arg, Buffer, Gpu, Kernel, Launch, Module, Stream, device_count};
+pub use stage::{Bench, Stage};
+
+use super::{Attempt, Mode, Request};
+use crate::case::Case;
+
+/// A set of modes that run on the GPU.
+pub trait GpuBackend {
+    /// The modes of this case. The caller applies `request.filter` again.
+    fn modes(&mut self, gpu: &Gpu, case: &Case, request: &Request) -> Attempt<Vec<Mode>>;
+
+    /// Queues one run of a mode from the latest list, with the audited part inside `stage.timed`.
+    fn run(&mut self, mode: &str, stage: &Stage) -> Attempt;
+}

@@ -1,0 +1,271 @@
+//! A case's tensors on the GPU, and the checks for faults that are not rounding.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+
+use super::watch::{Span, Watch, digest_of};
+use super::{Buffer, Gpu};
+use crate::backends::{Attempt, Failure, Run, Settings};
+use crate::case::{Case, Slot};
+use crate::tensor::mix;
+
+/// NaN in every dtype.
+const POISON: u16 = 0xffff;
+/// Buffers start at a multiple of this, plus the case's offset.
+const ALIGNMENT: usize = 512;
+/// Free allocations that are kept, since allocating costs more than most modes do.
+const POOL: usize = 48;
+
+/// Device memory between two guard bands.
+struct Guarded {
+    name: String,
+    buffer: Buffer,
+    data: Span,
+    /// NaN in every dtype, so that a read outside shows too. It differs between neighbouring
+    /// buffers, so that a copy from one guard band to another shows.
+    pattern: u16,
+}
+
+/// What lasts from case to case on one GPU.
+pub struct Bench {
+    pub gpu: Gpu,
+    watch: Watch,
+    guard: usize,
+    workspace_limit: u64,
+    pool: RefCell<Vec<Buffer>>,
+    guard_digests: HashMap<u16, u64>,
+}
+
+impl Bench {
+    pub fn new(gpu: Gpu, settings: &Settings) -> Attempt<Self> {
+        let guard = settings.guard_bytes.next_multiple_of(ALIGNMENT);
+        let digest = |pattern| (pattern, digest_of(std::iter::repeat_n(pattern, guard / 2)));
+        Ok(Self {
+            watch: Watch::new(&gpu)?,
+            gpu,
+            guard,
+            workspace_limit: settings.workspace_limit.unwrap_or(u64::MAX),
+            pool: RefCell::default(),
+            guard_digests: (0..16).map(guard_pattern).map(digest).collect(),
+        })
+    }
+
+    fn guarded(&self, name: &str, number: usize, skew: usize, bytes: usize) -> Attempt<Guarded> {
+        let bytes = bytes.saturating_add(bytes % 2);
+        let buffer = self.allocate(bytes.saturating_add(2 * self.guard + skew))?;
+        let data = Span { address: buffer.address + (self.guard + skew) as u64, bytes };
+        let guarded =
+            Guarded { name: name.to_owned(), buffer, data, pattern: guard_pattern(number) };
+        self.restore_bands(&guarded)?;
+        Ok(guarded)
+    }
+
+    fn allocate(&self, bytes: usize) -> Attempt<Buffer> {
+        let mut pool = self.pool.borrow_mut();
+        let fitting = (0..pool.len()).filter(|&i| pool[i].bytes >= bytes);
+        if let Some(best) = fitting.min_by_key(|&i| pool[i].bytes) {
+            return Ok(pool.remove(best));
+        }
+        self.gpu.allocate(bytes).or_else(|_| {
+            pool.clear();
+            self.gpu.allocate(bytes)
+        })
+    }
+
+    /// Without guard bands nothing is reused, so that compute-sanitizer sees each buffer's true size.
+    fn release(&self, guarded: impl IntoIterator<Item = Guarded>) {
+        let mut pool = self.pool.borrow_mut();
+        pool.extend(guarded.into_iter().map(|g| g.buffer).filter(|b| b.bytes < 1 << 32));
+        let excess = if self.guard == 0 { pool.len() } else { pool.len().saturating_sub(POOL) };
+        pool.drain(..excess);
+    }
+
+    fn bands(&self, guarded: &Guarded) -> [Span; 2] {
+        let Span { address, bytes } = guarded.data;
+        [address - self.guard as u64, address + bytes as u64]
+            .map(|address| Span { address, bytes: self.guard })
+    }
+
+    fn restore_bands(&self, guarded: &Guarded) -> Attempt {
+        let fill = |band: &Span| self.gpu.fill(band.address, band.bytes, guarded.pattern);
+        self.bands(guarded).iter().try_for_each(fill)
+    }
+}
+
+fn guard_pattern(number: usize) -> u16 {
+    0x7ff0 | (number % 16) as u16
+}
+
+/// One case, ready to be run in any mode.
+pub struct Stage<'a> {
+    pub case: &'a Case,
+    pub gpu: &'a Gpu,
+    bench: &'a Bench,
+    inputs: Vec<(Slot, Guarded)>,
+    outputs: Vec<(Slot, Guarded)>,
+    /// The host's copy of each input, in memory order.
+    pristine: Vec<&'a [u8]>,
+    input_digests: Vec<u64>,
+    scratch: RefCell<Vec<Guarded>>,
+    workspace_bytes: Cell<u64>,
+    time_us: Cell<f64>,
+    overflow_flag: Cell<Option<bool>>,
+}
+
+impl<'a> Stage<'a> {
+    /// Uploads the inputs, which come in the order of `Case::input_slots`.
+    pub fn new(bench: &'a Bench, case: &'a Case, pristine: Vec<&'a [u8]>) -> Attempt<Self> {
+        let (inputs, outputs) = (case.input_slots(), case.output_slots());
+        let total: usize = inputs.iter().chain(&outputs).map(Slot::bytes).sum();
+        let mut number = 0;
+        let mut place = |slot: Slot| {
+            number += 1;
+            match bench.guarded(&slot.name, number, slot.offset * slot.dtype.size(), slot.bytes()) {
+                Err(Failure::Skipped(_)) => Err(Failure::Skipped(format!(
+                    "the case's tensors need {total} bytes of GPU memory, which are not free"
+                ))),
+                guarded => Ok((slot, guarded?)),
+            }
+        };
+        let mut stage = Self {
+            case,
+            gpu: &bench.gpu,
+            bench,
+            inputs: inputs.into_iter().map(&mut place).collect::<Attempt<_>>()?,
+            outputs: outputs.into_iter().map(&mut place).collect::<Attempt<_>>()?,
+            pristine,
+            input_digests: Vec::new(),
+            scratch: RefCell::default(),
+            workspace_bytes: Cell::default(),
+            time_us: Cell::default(),
+            overflow_flag: Cell::default(),
+        };
+        stage.upload()?;
+        let spans: Vec<Span> = stage.inputs.iter().map(|input| input.1.data).collect();
+        stage.input_digests = bench.watch.digests(&spans)?;
+        Ok(stage)
+    }
+
+    fn upload(&self) -> Attempt {
+        let mut pairs = self.inputs.iter().zip(&self.pristine);
+        pairs.try_for_each(|(input, bytes)| self.gpu.upload(bytes, input.1.data.address))
+    }
+
+    fn find(&self, name: &str) -> Attempt<&(Slot, Guarded)> {
+        let found = self.inputs.iter().chain(&self.outputs).find(|entry| entry.0.name == name);
+        found.ok_or_else(|| Failure::Broken(format!("this case has no tensor `{name}`")))
+    }
+
+    pub fn slot(&self, name: &str) -> Attempt<&Slot> {
+        Ok(&self.find(name)?.0)
+    }
+
+    /// The device address of an input or output.
+    pub fn address(&self, name: &str) -> Attempt<u64> {
+        Ok(self.find(name)?.1.data.address)
+    }
+
+    /// Poisoned, guarded memory for this run, reported as the mode's workspace. Null for 0 bytes.
+    pub fn workspace(&self, bytes: usize) -> Attempt<u64> {
+        let (total, limit) =
+            (self.workspace_bytes.get().saturating_add(bytes as u64), self.bench.workspace_limit);
+        if total > limit {
+            let reason = format!("needs {total} bytes of workspace, over the limit of {limit}");
+            return Err(Failure::Skipped(reason));
+        }
+        self.workspace_bytes.set(total);
+        self.scratch("the workspace", bytes)
+    }
+
+    /// The same for a tensor that is no output, such as the y of the forward pass before a backward.
+    pub fn scratch(&self, name: &str, bytes: usize) -> Attempt<u64> {
+        if bytes == 0 {
+            return Ok(0);
+        }
+        let mut scratch = self.scratch.borrow_mut();
+        let guarded = self.bench.guarded(name, 15 - scratch.len() % 16, 0, bytes)?;
+        let Span { address, bytes } = guarded.data;
+        scratch.push(guarded);
+        self.gpu.fill(address, bytes, POISON)?;
+        Ok(address)
+    }
+
+    /// Times the work that `work` queues on the main stream, and waits for it.
+    pub fn timed(&self, work: impl FnOnce() -> Attempt) -> Attempt {
+        self.bench.watch.hold_stream()?;
+        self.time_us.set(self.time_us.get() + self.gpu.time(work)?);
+        Ok(())
+    }
+
+    pub fn note_overflow(&self, flag: bool) {
+        self.overflow_flag.set(Some(flag || self.overflow_flag.get() == Some(true)));
+    }
+
+    /// Poisons the outputs, lets `mode` run, and checks what else it touched.
+    pub fn run(&self, mode: impl FnOnce(&Self) -> Attempt) -> Attempt<Run> {
+        for (slot, Guarded { data, .. }) in &self.outputs {
+            match &slot.initial {
+                Some(input) => self.gpu.copy(self.address(input)?, data.address, data.bytes)?,
+                None => self.gpu.fill(data.address, data.bytes, POISON)?,
+            }
+        }
+        let ran = mode(self);
+        // A mode that gave up halfway may still have damaged what the next one needs.
+        let checked = self.gpu.synchronize().and_then(|()| self.inspect());
+        self.bench.release(self.scratch.take());
+        let measured =
+            (self.time_us.take(), self.workspace_bytes.take(), self.overflow_flag.take());
+        let (digest, faults) = match (ran, checked) {
+            (Err(failure @ Failure::Crashed(_)), _) | (_, Err(failure)) | (Err(failure), _) => {
+                return Err(failure);
+            }
+            (Ok(()), Ok(checked)) => checked,
+        };
+        let (time_us, workspace_bytes, overflow_flag) = measured;
+        Ok(Run { digest, faults, time_us, workspace_bytes: Some(workspace_bytes), overflow_flag })
+    }
+
+    /// The outputs' digest and the damage done, which is repaired.
+    fn inspect(&self) -> Attempt<(u64, Vec<String>)> {
+        let scratch = self.scratch.borrow();
+        let tensors = || self.inputs.iter().chain(&self.outputs).map(|entry| &entry.1);
+        let all = || tensors().chain(scratch.iter());
+        let bands = all().flat_map(|guarded| self.bench.bands(guarded));
+        let spans: Vec<Span> = tensors().map(|guarded| guarded.data).chain(bands).collect();
+        let digests = self.bench.watch.digests(&spans)?;
+        let (inputs, rest) = digests.split_at(self.inputs.len());
+        let (outputs, bands) = rest.split_at(self.outputs.len());
+
+        let mut faults = Vec::new();
+        for ((input, now), before) in self.inputs.iter().zip(inputs).zip(&self.input_digests) {
+            if now != before {
+                faults.push(format!("changed its input {}", input.0.name));
+            }
+        }
+        for (guarded, pair) in all().zip(bands.chunks(2)) {
+            for (side, digest) in ["before the start", "past the end"].iter().zip(pair) {
+                if self.bench.guard_digests.get(&guarded.pattern) != Some(digest) {
+                    faults.push(format!("wrote {side} of {}", guarded.name));
+                }
+            }
+        }
+        if !faults.is_empty() {
+            self.upload()?;
+            tensors().try_for_each(|guarded| self.bench.restore_bands(guarded))?;
+        }
+        Ok((outputs.iter().fold(0, |digest, &output| mix(digest ^ output)), faults))
+    }
+
+    /// Copies the outputs to the host, in the order of `Case::output_slots`.
+    pub fn download(&self, into: &mut [&mut [u8]]) -> Attempt {
+        let mut pairs = self.outputs.iter().zip(into);
+        pairs.try_for_each(|(output, into)| self.gpu.download(output.1.data.address, into))
+    }
+}
+
+impl Drop for Stage<'_> {
+    fn drop(&mut self) {
+        self.bench
+            .release(self.inputs.drain(..).chain(self.outputs.drain(..)).map(|entry| entry.1));
+    }
+}

@@ -1,0 +1,66 @@
+//! The ways to compute a case. Each back end lists its modes and runs one.
+
+pub mod cuda;
+pub mod custom;
+pub mod nvrtc;
+mod request;
+pub mod user;
+
+use serde::{Deserialize, Serialize};
+
+pub use request::{Knobs, ModeFilter, Request, Settings};
+
+use crate::report::Arithmetic;
+
+/// One way to compute a case, as it declares itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Mode {
+    /// `backend/name`.
+    pub name: String,
+    pub arithmetic: Arithmetic,
+    pub notes: Vec<String>,
+    pub default_pick: bool,
+}
+
+impl Mode {
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+}
+
+/// Why a mode gave no output.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Failure {
+    /// The mode refuses this case.
+    Unsupported(String),
+    /// It does not fit in memory. The reason gives the bytes it needs.
+    Skipped(String),
+    /// It accepted the case and then failed. The worker is replaced.
+    Crashed(String),
+    /// The installation is at fault, so the audit is incomplete.
+    Broken(String),
+}
+
+impl Failure {
+    pub fn reason(&self) -> &str {
+        let (Self::Unsupported(reason)
+        | Self::Skipped(reason)
+        | Self::Crashed(reason)
+        | Self::Broken(reason)) = self;
+        reason
+    }
+}
+
+pub type Attempt<T = ()> = Result<T, Failure>;
+
+/// What one run of a mode showed, besides its outputs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Run {
+    /// A hash of the outputs' bits.
+    pub digest: u64,
+    /// Writes outside the outputs.
+    pub faults: Vec<String>,
+    pub time_us: f64,
+    pub workspace_bytes: Option<u64>,
+    pub overflow_flag: Option<bool>,
+}

@@ -1,0 +1,4 @@
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+pub struct KernelSpec {
+    pub file: String,
+}

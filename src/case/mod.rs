@@ -1,0 +1,217 @@
+//! A case: a problem with a pass, a dtype, its inputs and their placement in memory.
+
+pub mod fields;
+mod id;
+mod inputs;
+mod operands;
+
+use std::fmt;
+use std::str::FromStr;
+
+use fields::{FieldError, Fields, Pairs, ensure};
+pub use inputs::{FAMILIES, Family, Inputs, Tweak};
+pub use operands::Slot;
+
+use crate::ops::{Op, Problem};
+use crate::tensor::{Dtype, Layout};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Pass {
+    Forward,
+    Backward,
+    EvalForward,
+    EvalBackward,
+    /// Batchnorm: many training steps, then eval on the running statistics they left.
+    TrainThenEval,
+    BackwardData,
+    BackwardFilter,
+    /// Convolution: both gradients at once, on two streams.
+    BackwardConcurrent,
+}
+
+impl Pass {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Forward => "forward",
+            Self::Backward => "backward",
+            Self::EvalForward => "eval-forward",
+            Self::EvalBackward => "eval-backward",
+            Self::TrainThenEval => "train-then-eval",
+            Self::BackwardData => "backward-data",
+            Self::BackwardFilter => "backward-filter",
+            Self::BackwardConcurrent => "backward-concurrent",
+        }
+    }
+
+    fn parse(name: &str, op: &dyn Op) -> Result<Self, String> {
+        let passes = op.standard_passes().iter().chain(op.extra_passes());
+        let table: Vec<_> = passes.map(|&pass| (pass.name(), pass)).collect();
+        let canonical = match crate::text::fold(name).as_str() {
+            "fwd" | "fprop" => "forward",
+            "bwd" => "backward",
+            "dgrad" => "backward-data",
+            "wgrad" => "backward-filter",
+            _ => name,
+        };
+        fields::named(&format!("{} pass", op.name()), &table, canonical)
+    }
+}
+
+impl fmt::Display for Pass {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// `output = alpha · result + beta · old output`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Blend {
+    pub alpha: f64,
+    pub beta: f64,
+}
+
+impl Blend {
+    pub const NONE: Self = Self { alpha: 1.0, beta: 0.0 };
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Case {
+    pub problem: Problem,
+    pub pass: Pass,
+    pub dtype: Dtype,
+    pub blend: Blend,
+    pub inputs: Inputs,
+    pub seed: u64,
+    /// A bundle whose tensors replace the seeded ones, by the name that the config gave it.
+    pub bundle: Option<String>,
+    pub placement: Placement,
+}
+
+/// The axes of a case that change neither its inputs nor its reference.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Placement {
+    pub layout: Layout,
+    /// Elements by which activations and filters are moved off their aligned address.
+    pub offset: usize,
+    /// Whether the default pick may use TF32 on f32 data.
+    pub tf32: bool,
+    /// Batch sizes of synchronised batchnorm's shards. Empty for none.
+    pub shards: Vec<usize>,
+}
+
+pub const DEFAULT_SEED: u64 = 1;
+
+impl Case {
+    pub fn from_fields(mut fields: Fields) -> Result<Self, FieldError> {
+        let problem = Problem::parse(&mut fields)?;
+        let op = problem.op();
+        let pass = fields.take("pass", |name| Pass::parse(name, op))?.unwrap_or(Pass::Forward);
+        let dtype = fields.take("dtype", Dtype::from_str)?.unwrap_or(Dtype::F32);
+        let blend = Blend {
+            alpha: fields.take("alpha", scale_factor)?.unwrap_or(1.0),
+            beta: fields.take("beta", scale_factor)?.unwrap_or(0.0),
+        };
+        ensure(
+            blend == Blend::NONE || op.outputs(pass).iter().any(|output| output.blended),
+            if blend.beta == 0.0 { "alpha" } else { "beta" },
+            format_args!("this {} {pass} has no blending. Leave alpha and beta out", op.name()),
+        )?;
+        let mut inputs = Inputs::parse(&mut fields, op.input_names())?;
+        inputs.simplify(|tensor| op.default_fill(tensor));
+        let case = Self {
+            pass,
+            dtype,
+            blend,
+            inputs,
+            seed: fields.take("seed", fields::integer)?.unwrap_or(DEFAULT_SEED),
+            bundle: fields.take("bundle", |name| Ok(name.to_owned()))?,
+            placement: Placement::parse(&mut fields, &problem, dtype)?,
+            problem,
+        };
+        fields.finish()?;
+        Ok(case)
+    }
+
+    pub fn op(&self) -> &dyn Op {
+        self.problem.op()
+    }
+
+    /// The canonical description. Pass, dtype and layout always show; other defaults do not.
+    pub fn pairs(&self) -> Pairs {
+        let mut pairs = Pairs::default();
+        pairs.put("op", self.op().name());
+        self.op().describe(&mut pairs);
+        pairs.put("pass", self.pass);
+        pairs.put("dtype", self.dtype);
+        pairs.put("layout", self.placement.layout);
+        pairs.put_unless("offset", self.placement.offset, 0);
+        pairs.put_unless("tf32", self.placement.tf32, true);
+        pairs.put_unless("shards", crate::tensor::dims_text(&self.placement.shards), String::new());
+        pairs.put_number("alpha", self.blend.alpha, 1.0);
+        pairs.put_number("beta", self.blend.beta, 0.0);
+        self.inputs.describe(&mut pairs);
+        pairs.put_unless("seed", self.seed, DEFAULT_SEED);
+        if let Some(bundle) = &self.bundle {
+            pairs.put("bundle", bundle);
+        }
+        pairs
+    }
+
+    /// Whether one set of inputs and one reference serve both cases.
+    pub fn shares_reference(&self, other: &Self) -> bool {
+        *self == Self { placement: self.placement.clone(), ..other.clone() }
+    }
+}
+
+/// Alpha or beta. Libraries take them as f32.
+fn scale_factor(value: &str) -> Result<f64, String> {
+    match fields::number(value)? {
+        factor if factor.abs() <= f64::from(f32::MAX) => Ok(factor),
+        factor => Err(format!("{factor:e} does not fit f32. Use a smaller factor")),
+    }
+}
+
+impl Placement {
+    fn parse(fields: &mut Fields, problem: &Problem, dtype: Dtype) -> Result<Self, FieldError> {
+        let layout = fields.take("layout", Layout::from_str)?.unwrap_or(Layout::Nchw);
+        let offset = fields.take("offset", fields::integer)?.unwrap_or(0);
+        ensure(offset < 256, "offset", "is too large. Use 0 to 255 elements")?;
+        let (mut tf32, mut shards) = (true, Vec::new());
+        match problem {
+            Problem::Conv(_) => {
+                tf32 = fields.take("tf32", fields::flag)?.unwrap_or(true) || dtype != Dtype::F32;
+            }
+            Problem::Batchnorm(batchnorm) => {
+                let batch = batchnorm.shape[0];
+                shards = fields.take("shards", |text| split(text, batch))?.unwrap_or_default();
+            }
+            _ => {}
+        }
+        Ok(Self { layout, offset, tf32, shards })
+    }
+}
+
+/// Shard sizes, from a list of them or from their number.
+fn split(text: &str, batch: usize) -> Result<Vec<usize>, String> {
+    const MOST: usize = 1024;
+    let sizes: Vec<u32> = fields::integers(text)?;
+    let sizes: Vec<usize> = sizes.into_iter().map(|size| size as usize).collect();
+    match sizes[..] {
+        [] | [1] => Ok(Vec::new()),
+        [count] if (2..=batch.min(MOST)).contains(&count) => {
+            Ok((0..count).map(|i| (batch + count - 1 - i) / count).collect())
+        }
+        [_, _, ..]
+            if sizes.len() <= MOST
+                && !sizes.contains(&0)
+                && sizes.iter().sum::<usize>() == batch =>
+        {
+            Ok(sizes)
+        }
+        _ => Err(format!(
+            "does not split a batch of {batch}. Give a number of shards up to {}, or sizes that \
+             add up to the batch",
+            batch.min(MOST)
+        )),
+    }
+}

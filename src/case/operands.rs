@@ -1,0 +1,92 @@
+//! The tensors that a case reads and writes, and the values of those it reads.
+
+use super::{Blend, Case};
+use crate::ops::{Kind, Operand};
+use crate::tensor::{Dtype, Fill, Layout, Stream, Tensor, Tensors};
+
+/// A tensor of a case, as a mode sees it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Slot {
+    pub name: String,
+    pub dtype: Dtype,
+    pub shape: Vec<usize>,
+    pub layout: Layout,
+    /// Elements past an aligned address.
+    pub offset: usize,
+    /// For an output that is updated in place, the input that it starts from. Others start poisoned.
+    pub initial: Option<String>,
+}
+
+impl Slot {
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.len() * self.dtype.size()
+    }
+
+    /// Strides in elements, one per logical axis.
+    pub fn strides(&self) -> Vec<usize> {
+        self.layout.strides(&self.shape)
+    }
+}
+
+impl Case {
+    /// The inputs, and with `beta` the old contents of each blended output, as `NAME_old`.
+    pub fn input_slots(&self) -> Vec<Slot> {
+        let (op, pass) = (self.op(), self.pass);
+        let old = op.outputs(pass).into_iter().filter_map(|output| {
+            Some(Slot { name: self.old_name(&output)?, ..self.slot(&output) })
+        });
+        op.inputs(pass).iter().map(|input| self.slot(input)).chain(old).collect()
+    }
+
+    pub fn output_slots(&self) -> Vec<Slot> {
+        let slot = |output: &Operand| Slot {
+            initial: output.initial.map(str::to_owned).or_else(|| self.old_name(output)),
+            ..self.slot(output)
+        };
+        self.op().outputs(self.pass).iter().map(slot).collect()
+    }
+
+    /// The input that holds a blended output's old contents.
+    pub fn old_name(&self, output: &Operand) -> Option<String> {
+        (output.blended && self.blend.beta != Blend::NONE.beta)
+            .then(|| format!("{}_old", output.name))
+    }
+
+    fn slot(&self, operand: &Operand) -> Slot {
+        let (dtype, layout, offset) = match operand.kind {
+            Kind::Data => (self.dtype, self.placement.layout, self.placement.offset),
+            Kind::Parameter => (self.dtype.accumulator(), Layout::Nchw, 0),
+        };
+        let (name, shape) = (operand.name.to_owned(), operand.shape.clone());
+        Slot { name, dtype, shape, layout, offset, initial: None }
+    }
+
+    /// How a seeded input is filled.
+    pub fn fill(&self, tensor: &str) -> Fill {
+        self.inputs.fill(tensor, self.op().default_fill(tensor))
+    }
+
+    /// Makes the inputs. Those in `given` are taken from there, rounded to the case's dtype.
+    pub fn make_inputs(&self, given: &Tensors) -> Result<Tensors<'static>, String> {
+        let make = |name: &str, dtype, shape: &[usize]| match given.get(name) {
+            Some(tensor) if tensor.shape == shape => Ok(tensor.cast(dtype)),
+            Some(tensor) => Err(format!("`{name}` has shape {:?}, not {shape:?}", tensor.shape)),
+            None => Ok(self.fill(name).tensor(Stream::new(self.seed, name), dtype, shape)),
+        };
+        let mut tensors = Tensors::default();
+        for Slot { name, dtype, shape, .. } in self.input_slots() {
+            let tensor: Tensor = match self.op().derived_from(&name) {
+                Some(source) if given.get(&name).is_none() => {
+                    self.op().derive(make(source, dtype, &shape)?)
+                }
+                _ => make(&name, dtype, &shape)?,
+            };
+            tensors.insert(&name, tensor);
+        }
+        Ok(tensors)
+    }
+}

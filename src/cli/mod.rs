@@ -1,0 +1,106 @@
+//! The command line: one file per command, flags in and an exit code out.
+
+mod capture;
+mod check;
+mod completions;
+mod diff;
+mod doctor;
+mod errata;
+mod explore;
+mod gate;
+mod hook;
+mod import;
+mod init;
+mod output;
+mod policy;
+mod report;
+mod run;
+mod schema;
+mod suites;
+
+use std::io::Write;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::{Exit, Result};
+
+const EXAMPLES: &str = "\
+Examples:
+  bnaudit run                                   audit the default suite
+  bnaudit run --config my.toml --out report.json
+  bnaudit gate --old venv-old --new venv-new    is this cuDNN upgrade safe?
+  bnaudit capture --out job.toml -- python train.py
+
+Exit codes: 0 clean, 1 a finding or regression, 2 bad input, 3 incomplete.";
+
+/// Finds the GPU modes of batchnorm, convolution, softmax and dropout that destroy accuracy
+#[derive(Parser)]
+#[command(name = "bnaudit", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Args),
+    Check(check::Args),
+    Diff(diff::Args),
+    Gate(gate::Args),
+    Report(report::Args),
+    Errata(errata::Args),
+    Explore(explore::Args),
+    Import(import::Args),
+    Capture(capture::Args),
+    Hook(hook::Args),
+    Init(init::Args),
+    Suites(suites::Args),
+    Schema(schema::Args),
+    Doctor(doctor::Args),
+    Completions(completions::Args),
+}
+
+impl Command {
+    fn execute(self) -> Result<Exit> {
+        match self {
+            Self::Run(args) => run::execute(args),
+            Self::Check(args) => check::execute(args),
+            Self::Diff(args) => diff::execute(args),
+            Self::Gate(args) => gate::execute(args),
+            Self::Report(args) => report::execute(args),
+            Self::Errata(args) => errata::execute(args),
+            Self::Explore(args) => explore::execute(args),
+            Self::Import(args) => import::execute(args),
+            Self::Capture(args) => capture::execute(args),
+            Self::Hook(args) => hook::execute(args),
+            Self::Init(args) => init::execute(args),
+            Self::Suites(args) => suites::execute(args),
+            Self::Schema(args) => schema::execute(args),
+            Self::Doctor(args) => doctor::execute(args),
+            Self::Completions(args) => completions::execute(args),
+        }
+    }
+}
+
+pub fn main() -> Exit {
+    Cli::parse().command.execute().unwrap_or_else(|error| {
+        warn(format_args!("error: {error}"));
+        error.exit
+    })
+}
+
+/// Writes to standard output. A reader that has gone away is no error: the exit code still counts.
+fn print(text: impl std::fmt::Display) -> Result<()> {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(text.to_string().as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(crate::error::Error::incomplete(format!("cannot write standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Writes a line to standard error, where a failure has nowhere to be reported.
+fn warn(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}

@@ -1,0 +1,172 @@
+//! What a reference hands to the judge: f64 values, each with the error that honest arithmetic explains.
+
+use std::collections::BTreeSet;
+
+use crate::tensor::{Dtype, Fold, Layout, Tensor, coordinates};
+
+/// The unit roundoff `u` of honest arithmetic on data of this dtype.
+/// For f64 the reference rounds as much as the mode does, and the two add in quadrature.
+pub fn roundoff(data: Dtype) -> f64 {
+    let u = data.accumulator().unit_roundoff();
+    if data == Dtype::F64 { u * std::f64::consts::SQRT_2 } else { u }
+}
+
+/// `a ⊕ b ⊕ ...`: independent errors add in quadrature.
+#[inline(always)]
+pub fn quadrature<const N: usize>(terms: [f64; N]) -> f64 {
+    terms.iter().map(|t| t * t).sum::<f64>().sqrt()
+}
+
+/// `n^¼`, the growth of error with the length of a sum that blocked summation achieves.
+pub fn growth(n: usize) -> f64 {
+    (n as f64).sqrt().sqrt()
+}
+
+/// How an output's elements are grouped for judging.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slicing {
+    /// A slice per position along the fold's `mid`: a channel, or a filter of dw.
+    Channels,
+    /// A slice per lane: a row of softmax.
+    Rows,
+    /// Rows whose elements stand alone, with errors measured against at least 1: log-softmax.
+    LogRows,
+    /// One slice whose elements stand alone: per-channel outputs.
+    Vector,
+}
+
+/// The reference for one output.
+#[derive(Clone, Debug)]
+pub struct Expected {
+    pub name: &'static str,
+    /// The shape of the whole output.
+    pub shape: Vec<usize>,
+    /// That shape, folded around the axis that `slicing` speaks of.
+    pub fold: Fold,
+    pub slicing: Slicing,
+    /// For a sample, the lanes that `value` and `arithmetic` hold, one after another.
+    /// Otherwise they hold every element in logical order.
+    pub lanes: Option<Vec<usize>>,
+    pub value: Vec<f64>,
+    /// The budget `a` for the arithmetic, without the rounding of the stored result.
+    pub arithmetic: Vec<f64>,
+    /// The factor on `arithmetic` for a mode that declares TF32 operands.
+    pub tf32_gain: f64,
+}
+
+impl Expected {
+    /// A per-channel output, from its values with their budgets.
+    pub fn vector(
+        name: &'static str,
+        shape: &[usize],
+        of: impl Iterator<Item = (f64, f64)>,
+    ) -> Self {
+        let (value, arithmetic): (Vec<_>, Vec<_>) = of.unzip();
+        Self {
+            name,
+            shape: shape.to_vec(),
+            fold: Fold { outer: 1, mid: 1, inner: value.len() },
+            slicing: Slicing::Vector,
+            lanes: None,
+            value,
+            arithmetic,
+            tf32_gain: 1.0,
+        }
+    }
+
+    /// The fold of `value` and `arithmetic` themselves.
+    pub fn held_fold(&self) -> Fold {
+        held_fold(self.fold, self.lanes.as_deref())
+    }
+
+    /// The part of a whole tensor that lines up with `value`.
+    pub fn held<'t>(&self, whole: &'t Tensor) -> Tensor<'t> {
+        held(whole, self.fold, self.lanes.as_deref())
+    }
+
+    /// Where `value[index]` lies in the whole output.
+    pub fn locate(&self, index: usize) -> Vec<usize> {
+        let mid = self.fold.mid;
+        let whole =
+            self.lanes.as_ref().map(|lanes| self.fold.index(lanes[index / mid], index % mid));
+        coordinates(&self.shape, whole.unwrap_or(index))
+    }
+}
+
+/// The fold of a tensor's sample, or its own if it is not sampled.
+pub fn held_fold(fold: Fold, lanes: Option<&[usize]>) -> Fold {
+    lanes.map_or(fold, |lanes| Fold { outer: lanes.len(), mid: fold.mid, inner: 1 })
+}
+
+/// A tensor's sample, or all of it.
+pub fn held<'t>(whole: &'t Tensor, fold: Fold, lanes: Option<&[usize]>) -> Tensor<'t> {
+    lanes.map_or_else(|| whole.borrowed(), |lanes| whole.gather(fold, lanes))
+}
+
+/// Which outputs a reference is wanted for, and how much of each.
+#[derive(Clone, Debug)]
+pub struct Region {
+    pub outputs: Vec<String>,
+    /// Activations with this many elements or more are sampled.
+    pub sample_from: usize,
+}
+
+impl Region {
+    /// Outputs of 2^31 bytes or more are sampled.
+    pub fn new(outputs: Vec<String>, dtype: Dtype) -> Self {
+        Self { outputs, sample_from: (1 << 31) / dtype.size() }
+    }
+
+    pub fn wants(&self, output: &str) -> bool {
+        self.outputs.iter().any(|name| name == output)
+    }
+
+    /// The sorted lanes to judge, or `None` for all of them.
+    ///
+    /// About a million elements: half are spread evenly, and half lie at both ends and around the
+    /// elements 2^28 to 2^32 in the memory order of either layout. Those cover the 2^31 and 2^32
+    /// boundaries, in bytes and in elements, of every dtype.
+    pub fn lanes(&self, shape: &[usize], fold: Fold) -> Option<Vec<usize>> {
+        if fold.len() < self.sample_from {
+            return None;
+        }
+        let count = ((1 << 19) / fold.mid).clamp(2, fold.lanes().max(2));
+        let spread =
+            (0..count).map(|i| (i as u128 * fold.lanes() as u128 / count as u128) as usize);
+        let mut lanes: BTreeSet<usize> = spread.collect();
+        let boundaries = (28..=32).map(|power| 1 << power).filter(|&at| at < fold.len());
+        for boundary in boundaries.chain([0, fold.len()]) {
+            let reach = (count / 32).max(2);
+            for layout in Layout::ALL {
+                let strides = layout.strides(shape);
+                let logical = |memory: usize| {
+                    let axes = shape.iter().zip(&strides);
+                    axes.fold(0, |index, (extent, stride)| {
+                        index * extent + memory / stride % extent
+                    })
+                };
+                let near = boundary.saturating_sub(reach)..fold.len().min(boundary + reach);
+                lanes.extend(near.map(|memory| fold.lane_of(logical(memory))));
+            }
+        }
+        Some(lanes.into_iter().collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn samples_hold_both_ends_and_the_boundaries_in_either_layout() {
+        let shape = [3, 16, 124, 1280, 720];
+        let fold = Fold::channels(&shape);
+        let region = Region::new(Vec::new(), Dtype::Bf16);
+        let lanes = region.lanes(&shape, fold).unwrap();
+        for memory in [0, (1 << 30) - 1, 1 << 30, 1 << 31, (1 << 32) - 1, 1 << 32, fold.len() - 1] {
+            assert!(lanes.contains(&fold.lane_of(memory)), "channels first, {memory}");
+            assert!(lanes.contains(&(memory / 16)), "channels last, {memory}");
+        }
+        assert_eq!(region.lanes(&[32, 64, 56, 56], Fold::channels(&[32, 64, 56, 56])), None);
+    }
+}

@@ -1,0 +1,25 @@
+//! bnaudit audits the numerical accuracy of GPU batchnorm, convolution, softmax and dropout.
+//!
+//! The stable interface is the command line and its files. The library exposes only [`main`].
+
+mod backends;
+mod case;
+mod cli;
+mod diff;
+mod errata;
+mod error;
+mod explore;
+mod html;
+mod import;
+mod judge;
+mod limits;
+mod ops;
+mod policy;
+mod report;
+mod tensor;
+mod text;
+
+/// Runs the command line of this process.
+pub fn main() -> std::process::ExitCode {
+    (cli::main() as u8).into()
+}

@@ -1,0 +1,18 @@
+//! Bounds on users' input. `docs/config.md` lists them.
+
+/// Bytes of a config or waiver file.
+pub const CONFIG_BYTES: u64 = 16 << 20;
+/// Bytes of a report, after decompression.
+pub const REPORT_BYTES: u64 = 2 << 30;
+/// Bytes of a bundle.
+pub const BUNDLE_BYTES: u64 = 64 << 30;
+/// Dimensions of a tensor.
+pub const RANK: usize = 8;
+/// Elements of a tensor.
+pub const ELEMENTS: usize = 1 << 36;
+/// A convolution's stride, padding, dilation or groups.
+pub const CONV_PARAMETER: usize = 1 << 20;
+/// Cases that one config may expand to.
+pub const CASES: usize = 200_000;
+/// Magnitude of a fill's parameters. Budgets square products of two values in f64.
+pub const FILL_MAGNITUDE: f64 = 1e60;

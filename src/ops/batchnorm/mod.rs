@@ -1,0 +1,6 @@
+//! Batch normalisation.
+
+mod problem;
+mod reference;
+
+pub use problem::Batchnorm;

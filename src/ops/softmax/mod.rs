@@ -1,0 +1,6 @@
+//! Softmax and log-softmax.
+
+mod problem;
+mod reference;
+
+pub use problem::Softmax;

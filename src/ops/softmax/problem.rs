@@ -1,0 +1,109 @@
+//! Softmax's parameters and tensors.
+
+use crate::case::Pass;
+use crate::case::fields::{self, FieldError, Fields, Pairs, ensure};
+use crate::judge::{Reference, Region};
+use crate::ops::{Op, Operand};
+use crate::tensor::{Fold, Layout, Tensor, Tensors, dims_text};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Softmax {
+    pub shape: Vec<usize>,
+    pub axis: usize,
+    pub log: bool,
+}
+
+impl Softmax {
+    pub fn parse(fields: &mut Fields) -> Result<Self, FieldError> {
+        let shape = fields.require("shape", fields::shape)?;
+        let rank = shape.len() as i64;
+        let axis: i64 = fields.take("axis", fields::integer)?.unwrap_or(-1);
+        let cause = format_args!("{axis} is no axis of {shape:?}. Use {} to {}", -rank, rank - 1);
+        ensure((-rank..rank).contains(&axis), "axis", cause)?;
+        let log = fields.take("log", fields::flag)?.unwrap_or(false);
+        Ok(Self { shape, axis: axis.rem_euclid(rank) as usize, log })
+    }
+
+    /// Each lane is one row of logits.
+    pub fn fold(&self) -> Fold {
+        Fold::around(&self.shape, self.axis)
+    }
+
+    /// The same rows as they lie in memory.
+    pub fn memory_fold(&self, layout: Layout) -> Fold {
+        let (mid, inner) = (self.shape[self.axis], layout.strides(&self.shape)[self.axis]);
+        Fold { outer: self.fold().lanes() / inner, mid, inner }
+    }
+}
+
+impl Op for Softmax {
+    fn name(&self) -> &'static str {
+        "softmax"
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn describe(&self, pairs: &mut Pairs) {
+        pairs.put("shape", dims_text(&self.shape));
+        pairs.put_unless("axis", self.axis, self.shape.len() - 1);
+        pairs.put_unless("log", self.log, false);
+    }
+
+    fn standard_passes(&self) -> &'static [Pass] {
+        &[Pass::Forward, Pass::Backward]
+    }
+
+    fn standard_families(&self) -> &'static [&'static str] {
+        &[
+            "normal",
+            "large-scale",
+            "shifted-logits",
+            "negative-logits",
+            "masked-logits",
+            "heavy-tails",
+            "spike",
+            "small-gradients",
+        ]
+    }
+
+    fn input_names(&self) -> &'static [&'static str] {
+        &["x", "dy"]
+    }
+
+    /// Every mode's backward pass gets the same y, so that forward error stays out of its score.
+    fn inputs(&self, pass: Pass) -> Vec<Operand> {
+        let names: &[&str] = if pass == Pass::Forward { &["x"] } else { &["y", "dy"] };
+        names.iter().map(|name| Operand::data(name, &self.shape)).collect()
+    }
+
+    fn outputs(&self, pass: Pass) -> Vec<Operand> {
+        vec![Operand::data(if pass == Pass::Forward { "y" } else { "dx" }, &self.shape).blended()]
+    }
+
+    fn derived_from(&self, input: &str) -> Option<&'static str> {
+        (input == "y").then_some("x")
+    }
+
+    fn derive(&self, x: Tensor<'static>) -> Tensor<'static> {
+        super::reference::rounded_forward(self, &x)
+    }
+
+    fn linear_in(&self, pass: Pass) -> &'static [&'static str] {
+        if pass == Pass::Backward { &["dy"] } else { &[] }
+    }
+
+    fn reduction_length(&self, _: Pass) -> usize {
+        self.shape[self.axis]
+    }
+
+    fn reference(
+        &self,
+        pass: Pass,
+        inputs: &Tensors,
+        region: &Region,
+    ) -> Result<Reference, String> {
+        super::reference::compute(self, pass, inputs, region)
+    }
+}

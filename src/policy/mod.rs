@@ -1,0 +1,2 @@
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+pub struct Waiver {}

@@ -1,0 +1,295 @@
+//! The report. Released fields keep their names and meaning; new ones need a default.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Number;
+
+/// The version of the report format.
+pub const SCHEMA: u32 = 1;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The outcome of `bnaudit run` or `bnaudit check`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Report {
+    /// The version of this format.
+    pub schema: u32,
+    /// Whether everything that was asked for was audited.
+    pub complete: bool,
+    /// Why not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub incomplete: Vec<String>,
+    /// The part of the cases that this report covers, if `--shard` split them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    pub environment: Environment,
+    /// Wall-clock seconds of the audit (`total`) and of its phases, which overlap.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub seconds: BTreeMap<String, f64>,
+    /// Controls first, then the cases in the config's order.
+    pub results: Vec<ModeResult>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Shard {
+    /// From 1.
+    pub index: usize,
+    pub count: usize,
+}
+
+/// What ran the audit. It holds no host name, user name, serial number or absolute path.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Environment {
+    /// bnaudit's version.
+    pub bnaudit: String,
+    /// The version of the verdict rule.
+    pub verdict_rule: u32,
+    /// `cuda`, `host`, or `bundle` for `bnaudit check`.
+    pub device: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compute_capability: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub driver: Option<String>,
+    /// The newest CUDA version that the driver supports.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cuda: Option<String>,
+    /// As major.minor.patch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cudnn: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nvrtc: Option<String>,
+    /// The NVIDIA libraries that were really loaded, sorted by name.
+    #[serde(default)]
+    pub libraries: Vec<Library>,
+    /// Environment variables that change numerics.
+    #[serde(default)]
+    pub variables: BTreeMap<String, String>,
+    /// The flags that select the cases again, such as `--suite default`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub source: Vec<String>,
+    /// The `--modes` patterns.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub modes: Vec<String>,
+    /// The `--case` ids.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cases: Vec<String>,
+    /// The config with its defaults filled in. It is a valid JSON config.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config: Option<serde_json::Value>,
+    /// The SHA-256 of each bundle and kernel that the config names, by relative path.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Library {
+    /// The file's name.
+    pub name: String,
+    /// The ELF build id, in hexadecimal.
+    pub build_id: Option<String>,
+}
+
+/// The first three are ordered from best to worst. The others gave no output.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    Degraded,
+    Destroying,
+    Crashed,
+    #[default]
+    Skipped,
+    Unsupported,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Degraded => "degraded",
+            Self::Destroying => "destroying",
+            Self::Crashed => "crashed",
+            Self::Skipped => "skipped",
+            Self::Unsupported => "unsupported",
+        }
+    }
+
+    /// Whether an output was compared with the reference.
+    pub fn is_judged(self) -> bool {
+        self <= Self::Destroying
+    }
+
+    /// Whether the mode ran and was over budget.
+    pub fn is_flagged(self) -> bool {
+        matches!(self, Self::Degraded | Self::Destroying)
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// The operands that a mode declares.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Arithmetic {
+    /// The data as it is, accumulated in f32, or in f64 for f64.
+    #[default]
+    Native,
+    /// f32 operands may be rounded to 11 significant bits.
+    Tf32,
+}
+
+/// One mode on one case.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ModeResult {
+    /// The case id, or the bundle's file name for `bnaudit check`.
+    pub case: String,
+    /// The config block's `name`, or the bundle's `layer`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    pub inputs_digest: String,
+    pub op: String,
+    pub pass: String,
+    /// `backend/name`.
+    pub mode: String,
+    /// Whether the mode is wrong on purpose.
+    pub control: bool,
+    pub verdict: Verdict,
+    /// Why there is no output, or a fault that is not rounding.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The reason of the waiver that covers this result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waived: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub arithmetic: Arithmetic,
+    /// cuDNN's numerical notes, such as `tensor-core` or `winograd`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// Whether cuDNN's heuristics choose this mode first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub default_pick: bool,
+    /// Whether the imported job used this mode.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub used: bool,
+    /// Whether the config or `--modes` names this mode without a wildcard.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub named: bool,
+    /// The median time of one call in microseconds, by GPU events where there is a GPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_us: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspace_bytes: Option<u64>,
+    /// The GPU kernels that ran, where CUPTI is installed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kernels: Vec<String>,
+    /// Whether all repeats gave the same bits. Absent after a single run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deterministic: Option<bool>,
+    /// A hash of the judged run's outputs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outputs_digest: Option<String>,
+    /// The first mode of this case that gave the very same bits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub same_bits_as: Option<String>,
+    /// cuDNN's overflow flag after a persistent batchnorm. It never decides a verdict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overflow_flag: Option<bool>,
+    /// The worst of the repeats.
+    pub outputs: Vec<OutputResult>,
+}
+
+impl ModeResult {
+    /// The part of the mode's name before the slash.
+    pub fn backend(&self) -> &str {
+        self.mode.split('/').next().unwrap_or_default()
+    }
+
+    /// A flagged or crashed mode that is no control.
+    pub fn is_finding(&self) -> bool {
+        !self.control && (self.verdict.is_flagged() || self.verdict == Verdict::Crashed)
+    }
+
+    /// The output with the worst verdict, and among those the largest budget ratio.
+    pub fn worst_output(&self) -> Option<&OutputResult> {
+        self.outputs.iter().filter(|output| output.verdict.is_judged()).max_by(|a, b| {
+            a.verdict.cmp(&b.verdict).then(a.budget_ratio.0.total_cmp(&b.budget_ratio.0))
+        })
+    }
+
+    pub fn output(&self, name: &str) -> Option<&OutputResult> {
+        self.outputs.iter().find(|output| output.name == name)
+    }
+}
+
+/// The measurements of one output tensor.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct OutputResult {
+    pub name: String,
+    pub verdict: Verdict,
+    /// ‖output − reference‖ / ‖reference‖.
+    pub relative_error: Number,
+    /// RMS(error) / RMS(budget) of the worst slice. Above 4 is over budget.
+    pub budget_ratio: Number,
+    /// Which part of the rule was broken.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(default)]
+    pub max_abs_error: Number,
+    /// The largest error in units in the last place of the reference.
+    #[serde(default)]
+    pub max_ulps: Number,
+    /// Σ error·sign(reference) / Σ |reference|. Negative where results shrink towards zero.
+    #[serde(default)]
+    pub bias: Number,
+    #[serde(default)]
+    pub nan_count: u64,
+    #[serde(default)]
+    pub inf_count: u64,
+    /// Elements whose reference is NaN.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unjudged: u64,
+    /// For a huge output, the size of the judged sample. NaN and Inf are still counted everywhere.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sampled: Option<u64>,
+    /// The channel, filter or row with the worst budget ratio.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worst_slice: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worst_element: Option<Element>,
+}
+
+/// The element that is furthest over its limit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Element {
+    /// In N, C, ... order.
+    pub index: Vec<usize>,
+    pub actual: Number,
+    pub expected: Number,
+    /// |error| over the element's limit. Above 1 is over budget.
+    pub limit_ratio: Number,
+}

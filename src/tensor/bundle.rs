@@ -1,0 +1,110 @@
+//! Bundles: safetensors files with an op's tensors, and its parameters as metadata.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use safetensors::tensor::{Metadata, TensorView};
+
+use super::{Dtype, Tensor, Tensors};
+use crate::error::{Error, Result};
+use crate::{limits, text};
+
+/// A bundle's header is a few hundred bytes a tensor.
+const HEADER_BYTES: u64 = 1 << 20;
+
+const DTYPES: [(Dtype, safetensors::Dtype); 4] = [
+    (Dtype::F16, safetensors::Dtype::F16),
+    (Dtype::Bf16, safetensors::Dtype::BF16),
+    (Dtype::F32, safetensors::Dtype::F32),
+    (Dtype::F64, safetensors::Dtype::F64),
+];
+
+/// A tensor that has not been read yet.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub dtype: Dtype,
+    pub shape: Vec<usize>,
+    start: u64,
+}
+
+/// The checked header of a bundle.
+#[derive(Clone, Debug)]
+pub struct Bundle {
+    pub path: PathBuf,
+    pub metadata: BTreeMap<String, String>,
+    pub tensors: BTreeMap<String, Stored>,
+}
+
+impl Bundle {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::read_header(path).map_err(|cause| Error::in_file(path, cause))
+    }
+
+    fn read_header(path: &Path) -> Result<Self, String> {
+        let unreadable = |e| format!("cannot be read: {e}. Check the path");
+        let damaged = |cause: &dyn std::fmt::Display| {
+            format!("is not a valid safetensors file: {cause}. Save or copy it again")
+        };
+        let mut file = File::open(path).map_err(unreadable)?;
+        let size = file.metadata().map_err(unreadable)?.len();
+        if size > limits::BUNDLE_BYTES {
+            let limit = text::bytes(limits::BUNDLE_BYTES);
+            return Err(format!("is larger than the limit of {limit}. Save a smaller batch"));
+        }
+        let mut length = [0; 8];
+        file.read_exact(&mut length).map_err(|e| damaged(&e))?;
+        let length = u64::from_le_bytes(length);
+        if length > HEADER_BYTES.min(size) {
+            return Err(damaged(&format!("it claims a header of {length} bytes")));
+        }
+        let mut header = vec![0; length as usize];
+        file.read_exact(&mut header).map_err(|e| damaged(&e))?;
+        let header: Metadata = serde_json::from_slice(&header).map_err(|e| damaged(&e))?;
+        let claimed = (header.data_len() as u64).saturating_add(8 + length);
+        if claimed != size {
+            return Err(damaged(&format!("its header describes {claimed} bytes, not {size}")));
+        }
+        let mut tensors = BTreeMap::new();
+        for (name, info) in header.tensors() {
+            let shown = text::excerpt(&name);
+            let (dtype, _) = DTYPES.into_iter().find(|d| d.1 == info.dtype).ok_or_else(|| {
+                format!("tensor `{shown}` is {}. Save it as F16, BF16, F32 or F64", info.dtype)
+            })?;
+            let start = 8 + length + info.data_offsets.0 as u64;
+            tensors.insert(name, Stored { dtype, shape: info.shape.clone(), start });
+        }
+        let metadata = header.metadata().iter().flatten().map(|(k, v)| (k.clone(), v.clone()));
+        Ok(Self { path: path.to_owned(), metadata: metadata.collect(), tensors })
+    }
+
+    /// Reads those of `names` that the bundle holds.
+    pub fn load<'n>(&self, names: impl IntoIterator<Item = &'n str>) -> Result<Tensors<'static>> {
+        let unreadable = |e| Error::in_file(&self.path, format!("cannot be read: {e}"));
+        let mut file = File::open(&self.path).map_err(unreadable)?;
+        let mut tensors = Tensors::default();
+        for name in names {
+            let Some(Stored { dtype, shape, start }) = self.tensors.get(name).cloned() else {
+                continue;
+            };
+            let mut bytes = vec![0; shape.iter().product::<usize>() * dtype.size()];
+            file.seek(SeekFrom::Start(start)).map_err(unreadable)?;
+            file.read_exact(&mut bytes).map_err(unreadable)?;
+            tensors.insert(name, Tensor { dtype, shape, bytes: bytes.into() });
+        }
+        Ok(tensors)
+    }
+}
+
+/// The bytes of a bundle file.
+pub fn encode(metadata: Vec<(String, String)>, tensors: &Tensors) -> Result<Vec<u8>, String> {
+    let mut views = Vec::new();
+    for (name, tensor) in &tensors.0 {
+        for (_, dtype) in DTYPES.into_iter().filter(|d| d.0 == tensor.dtype) {
+            let view = TensorView::new(dtype, tensor.shape.clone(), &tensor.bytes);
+            views.push((name, view.map_err(|e| e.to_string())?));
+        }
+    }
+    safetensors::serialize(views, Some(metadata.into_iter().collect())).map_err(|e| e.to_string())
+}

@@ -1,0 +1,142 @@
+//! Floating-point formats and their rounding.
+
+use std::fmt;
+use std::str::FromStr;
+
+use half::{bf16, f16};
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Dtype {
+    F16,
+    Bf16,
+    F32,
+    F64,
+}
+
+impl Dtype {
+    pub const ALL: [Self; 4] = [Self::F32, Self::F16, Self::Bf16, Self::F64];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::F16 => "f16",
+            Self::Bf16 => "bf16",
+            Self::F32 => "f32",
+            Self::F64 => "f64",
+        }
+    }
+
+    pub fn size(self) -> usize {
+        match self {
+            Self::F16 | Self::Bf16 => 2,
+            Self::F32 => 4,
+            Self::F64 => 8,
+        }
+    }
+
+    /// Significand bits, the hidden one included.
+    pub fn precision(self) -> u32 {
+        match self {
+            Self::F16 => 11,
+            Self::Bf16 => 8,
+            Self::F32 => 24,
+            Self::F64 => 53,
+        }
+    }
+
+    /// The largest relative error of one rounding.
+    pub fn unit_roundoff(self) -> f64 {
+        1.0 / (1u64 << self.precision()) as f64
+    }
+
+    pub fn smallest_normal(self) -> f64 {
+        match self {
+            Self::F16 => f16::MIN_POSITIVE.into(),
+            Self::Bf16 | Self::F32 => f32::MIN_POSITIVE.into(),
+            Self::F64 => f64::MIN_POSITIVE,
+        }
+    }
+
+    pub fn largest(self) -> f64 {
+        match self {
+            Self::F16 => f16::MAX.into(),
+            Self::Bf16 => bf16::MAX.into(),
+            Self::F32 => f32::MAX.into(),
+            Self::F64 => f64::MAX,
+        }
+    }
+
+    /// The format of honest arithmetic on this data, and of batchnorm's parameters.
+    pub fn accumulator(self) -> Self {
+        if self == Self::F64 { Self::F64 } else { Self::F32 }
+    }
+
+    /// The nearest value of this format, ties to even.
+    pub fn round(self, value: f64) -> f64 {
+        match self {
+            Self::F16 => to_f16(value).into(),
+            Self::Bf16 => to_bf16(value).into(),
+            Self::F32 => f64::from(value as f32),
+            Self::F64 => value,
+        }
+    }
+}
+
+pub(super) fn to_f16(value: f64) -> f16 {
+    f16::from_f32(round_to_odd(value))
+}
+
+pub(super) fn to_bf16(value: f64) -> bf16 {
+    bf16::from_f32(round_to_odd(value))
+}
+
+/// Narrows to f32 so that a second rounding to 16 bits gives what one rounding would.
+fn round_to_odd(value: f64) -> f32 {
+    let nearest = value as f32;
+    let overshot = f64::from(nearest).abs() > value.abs();
+    let inexact = f64::from(nearest) != value;
+    f32::from_bits((nearest.to_bits() - u32::from(overshot)) | u32::from(inexact))
+}
+
+impl fmt::Display for Dtype {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Dtype {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        match text::fold(name).trim_start_matches("torch.") {
+            "f16" | "fp16" | "half" | "float16" => Ok(Self::F16),
+            "bf16" | "bfloat16" => Ok(Self::Bf16),
+            "f32" | "fp32" | "float" | "single" | "float32" => Ok(Self::F32),
+            "f64" | "fp64" | "double" | "float64" => Ok(Self::F64),
+            "tf32" => Err("tf32 is an arithmetic on f32 data. Use f32, which covers it".into()),
+            _ => Err(text::unknown("dtype", name, &Self::ALL.map(Self::name))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sixteen_bit_rounding_happens_once() {
+        for dtype in [Dtype::F16, Dtype::Bf16] {
+            let u = dtype.unit_roundoff();
+            assert_eq!(dtype.round(1.0 + u), 1.0);
+            assert_eq!(dtype.round(1.0 + u + 1e-12), 1.0 + 2.0 * u);
+            assert_eq!(dtype.round(-1.0 - 3.0 * u + 1e-12), -1.0 - 2.0 * u);
+            assert_eq!(dtype.round(1e300), f64::INFINITY);
+            assert_eq!(dtype.round(f64::NEG_INFINITY), f64::NEG_INFINITY);
+            assert_eq!(dtype.round(1e-300), 0.0);
+            assert!(dtype.round(f64::NAN).is_nan());
+        }
+    }
+}

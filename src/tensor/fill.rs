@@ -1,0 +1,199 @@
+//! Seeded values. Each is a pure function of (seed, tensor name, logical index).
+//!
+//! Reports taken years apart must compare, so the bits are pinned by a test and may never change.
+//! Only exactly rounded operations and the `libm` crate are used.
+
+use super::{Dtype, Fold, Tensor};
+
+/// The finaliser of SplitMix64: a bijection that spreads every input bit.
+pub fn mix(mut z: u64) -> u64 {
+    z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    z ^ (z >> 31)
+}
+
+/// A counter-based source of random numbers.
+#[derive(Clone, Copy, Debug)]
+pub struct Stream(u64);
+
+impl Stream {
+    pub fn new(seed: u64, name: &str) -> Self {
+        Self(mix(seed)).branch(name)
+    }
+
+    /// An independent stream.
+    pub fn branch(self, name: &str) -> Self {
+        Self(name.bytes().fold(self.0, |key, byte| mix(key.wrapping_add(1) ^ u64::from(byte) << 8)))
+    }
+
+    pub fn bits(self, index: usize) -> u64 {
+        mix(self.0.wrapping_add((index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)))
+    }
+
+    /// Uniform on the open interval (0, 1).
+    pub fn uniform(self, index: usize) -> f64 {
+        ((self.bits(index) >> 12) as i64 as f64 + 0.5) / (1u64 << 52) as f64
+    }
+
+    /// N(0, 1), by Acklam's rational approximation of the quantile (relative error 1e-9).
+    pub fn normal(self, index: usize) -> f64 {
+        const CENTRE: [[f64; 6]; 2] = [
+            [
+                -39.69683028665376,
+                220.9460984245205,
+                -275.9285104469687,
+                138.357751867269,
+                -30.66479806614716,
+                2.506628277459239,
+            ],
+            [
+                -54.47609879822406,
+                161.5858368580409,
+                -155.6989798598866,
+                66.80131188771972,
+                -13.28068155288572,
+                1.0,
+            ],
+        ];
+        const TAIL: [[f64; 6]; 2] = [
+            [
+                -0.007784894002430293,
+                -0.3223964580411365,
+                -2.400758277161838,
+                -2.549732539343734,
+                4.374664141464968,
+                2.938163982698783,
+            ],
+            [
+                0.0,
+                0.007784695709041462,
+                0.3224671290700398,
+                2.445134137142996,
+                3.754408661907416,
+                1.0,
+            ],
+        ];
+        let ratio = |[above, below]: [[f64; 6]; 2], t: f64| {
+            let horner = |terms: [f64; 6]| terms.into_iter().fold(0.0, |sum, c| sum * t + c);
+            horner(above) / horner(below)
+        };
+        let q = self.uniform(index) - 0.5;
+        if q.abs() <= 0.47575 {
+            q * ratio(CENTRE, q * q)
+        } else {
+            ratio(TAIL, (-2.0 * libm::log(0.5 - q.abs())).sqrt()).copysign(q)
+        }
+    }
+}
+
+/// The shape of a fill before it is scaled and shifted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Distribution {
+    /// N(0, 1).
+    Normal,
+    /// Uniform with mean 0 and variance 1.
+    Uniform,
+    /// U(0, 1).
+    Positive,
+    /// max(N(0, 1), 0).
+    Relu,
+    /// Student's t with 2 degrees of freedom.
+    HeavyTails,
+    /// N(0, 1), but every second channel repeats one value.
+    ConstantChannels,
+}
+
+impl Distribution {
+    pub const NAMED: [(&str, Self); 6] = [
+        ("normal", Self::Normal),
+        ("uniform", Self::Uniform),
+        ("positive", Self::Positive),
+        ("relu", Self::Relu),
+        ("heavy-tails", Self::HeavyTails),
+        ("constant-channels", Self::ConstantChannels),
+    ];
+}
+
+/// How one tensor is filled: `mean + std · draw`, then the spike and the mask.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Fill {
+    pub distribution: Distribution,
+    pub mean: f64,
+    pub std: f64,
+    /// One element is this many `std` above `mean`. 0 for none.
+    pub spike: f64,
+    /// The share of elements that are replaced by `mask_value`.
+    pub mask: f64,
+    pub mask_value: f64,
+}
+
+impl Fill {
+    pub const fn new(distribution: Distribution, mean: f64, std: f64) -> Self {
+        Self { distribution, mean, std, spike: 0.0, mask: 0.0, mask_value: f64::NEG_INFINITY }
+    }
+
+    pub const fn normal(mean: f64, std: f64) -> Self {
+        Self::new(Distribution::Normal, mean, std)
+    }
+
+    /// Finite values beyond the dtype's range become its largest value.
+    pub fn tensor(&self, stream: Stream, dtype: Dtype, shape: &[usize]) -> Tensor<'static> {
+        let fold = Fold::channels(shape);
+        let spike_at = (stream.branch("spike").bits(0) % fold.len() as u64) as usize;
+        let (masks, largest) = (stream.branch("mask"), dtype.largest());
+        Tensor::from_fn(dtype, shape, |i| {
+            let value = if self.mask > 0.0 && masks.uniform(i) < self.mask {
+                self.mask_value
+            } else if self.spike != 0.0 && i == spike_at {
+                self.mean + self.std * self.spike
+            } else {
+                self.mean + self.std * self.draw(stream, fold, i)
+            };
+            if value.is_finite() { value.clamp(-largest, largest) } else { value }
+        })
+    }
+
+    #[inline]
+    fn draw(&self, stream: Stream, fold: Fold, index: usize) -> f64 {
+        match self.distribution {
+            Distribution::Normal => stream.normal(index),
+            Distribution::Uniform => (stream.uniform(index) - 0.5) * 12f64.sqrt(),
+            Distribution::Positive => stream.uniform(index),
+            Distribution::Relu => stream.normal(index).max(0.0),
+            Distribution::HeavyTails => {
+                let p = stream.uniform(index);
+                (2.0 * p - 1.0) / (2.0 * p * (1.0 - p)).sqrt()
+            }
+            Distribution::ConstantChannels => match fold.mid_of(index) {
+                channel if channel % 2 == 0 => stream.normal(channel * fold.inner),
+                _ => stream.normal(index),
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use statrs::distribution::{ContinuousCDF, Normal};
+
+    use super::*;
+
+    #[test]
+    fn normal_values_are_the_quantiles_of_the_uniform_ones() {
+        let stream = Stream::new(7, "x");
+        for i in 0..20_000 {
+            let exact = Normal::standard().inverse_cdf(stream.uniform(i));
+            assert!((stream.normal(i) - exact).abs() < 1e-7, "index {i}");
+        }
+    }
+
+    #[test]
+    fn spikes_masks_and_saturation_apply() {
+        let fill = Fill { spike: 1e9, ..Fill::normal(0.0, 1.0) };
+        let values = fill.tensor(Stream::new(1, "x"), Dtype::F16, &[10, 100]).to_f64();
+        assert_eq!(values.iter().filter(|&&v| v == 65504.0).count(), 1);
+        let fill = Fill { mask: 0.25, ..Fill::normal(0.0, 1.0) };
+        let values = fill.tensor(Stream::new(1, "x"), Dtype::F32, &[10, 1000]).to_f64();
+        assert!((2300..2700).contains(&values.iter().filter(|v| v.is_infinite()).count()));
+    }
+}

@@ -1,0 +1,131 @@
+//! One element at a time, as the formula reads: the oracle of the fast paths, and their fallback.
+//!
+//! `Y[n, k, o] = Σ X[n, c, o·stride + t·dilation − padding] · W[k, c, t]`, over the channels c of
+//! k's group and the taps t. The two gradients sum over the same triples. Padding gives no term.
+
+use ndarray::indices;
+
+use super::{Direction, Geometry};
+use crate::tensor::{Tensor, coordinates};
+
+/// `Σt` and `sqrt(Σt²)` of a sum's terms t.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Sum {
+    pub value: f64,
+    pub norm: f64,
+}
+
+impl Sum {
+    /// Sums what `terms` hands to its argument, with Neumaier's compensation.
+    pub fn of(terms: impl Fn(&mut dyn FnMut(f64))) -> Self {
+        let (mut sum, mut lost, mut squares, mut largest) = (0.0f64, 0.0, 0.0, 0.0f64);
+        terms(&mut |t| {
+            let next = sum + t;
+            lost += if sum.abs() >= t.abs() { (sum - next) + t } else { (t - next) + sum };
+            (sum, squares, largest) = (next, squares + t * t, largest.max(t.abs()));
+        });
+        if !sum.is_finite() {
+            return Self { value: sum, norm: sum.abs() };
+        }
+        if largest == 0.0 || (1e-140..1e140).contains(&largest) {
+            return Self { value: sum + lost, norm: squares.sqrt() };
+        }
+        // The squares left f64's range.
+        let mut relative = 0.0;
+        terms(&mut |t| relative += (t / largest).powi(2));
+        Self { value: sum + lost, norm: largest * relative.sqrt() }
+    }
+
+    pub fn plus(self, term: f64) -> Self {
+        Self { value: self.value + term, norm: self.norm.hypot(term) }
+    }
+}
+
+/// One product of a pass, with its two factors in the order of `Product::factors`.
+#[derive(Clone, Copy)]
+pub struct Factors<'a> {
+    pub geometry: Geometry,
+    pub direction: Direction,
+    pub left: &'a Tensor<'a>,
+    pub right: &'a Tensor<'a>,
+}
+
+type Position = [usize; 3];
+
+impl Factors<'_> {
+    /// The shapes of X, W and Y, each with three spatial sizes.
+    pub fn shapes(&self) -> [[usize; 5]; 3] {
+        let g = &self.geometry;
+        [(g.n, g.c, g.input), (g.k, g.c / g.groups, g.kernel), (g.n, g.k, g.output)]
+            .map(|(outer, channels, [d, h, w])| [outer, channels, d, h, w])
+    }
+
+    /// The element of the result at a logical index.
+    pub fn element(&self, index: usize) -> Sum {
+        let (g, [xs, ws, ys]) = (&self.geometry, self.shapes());
+        let (group_c, group_k) = (g.c / g.groups, g.k / g.groups);
+        let (left, right) = (self.left, self.right);
+        match self.direction {
+            Direction::Forward => Sum::of(|add| {
+                let (n, k, o) = split(ys, index);
+                for (t, i) in positions(g.kernel).filter_map(|t| Some((t, self.input_at(o, t)?))) {
+                    for c in 0..group_c {
+                        add(at(left, xs, n, k / group_k * group_c + c, i) * at(right, ws, k, c, t));
+                    }
+                }
+            }),
+            Direction::Data => Sum::of(|add| {
+                let (n, c, i) = split(xs, index);
+                for (t, o) in positions(g.kernel).filter_map(|t| Some((t, self.output_at(i, t)?))) {
+                    for k in (c / group_c * group_k..).take(group_k) {
+                        add(at(left, ys, n, k, o) * at(right, ws, k, c % group_c, t));
+                    }
+                }
+            }),
+            Direction::Filter => Sum::of(|add| {
+                let (k, c, t) = split(ws, index);
+                for (o, i) in positions(g.output).filter_map(|o| Some((o, self.input_at(o, t)?))) {
+                    for n in 0..g.n {
+                        add(at(left, xs, n, k / group_k * group_c + c, i) * at(right, ys, n, k, o));
+                    }
+                }
+            }),
+        }
+    }
+
+    /// The input that an output reads through a tap, unless that is padding.
+    fn input_at(&self, output: Position, tap: Position) -> Option<Position> {
+        let g = &self.geometry;
+        let axis = |a: usize| {
+            let padded = output[a] * g.stride[a] + tap[a] * g.dilation[a];
+            padded.checked_sub(g.padding[a]).filter(|&i| i < g.input[a])
+        };
+        Some([axis(0)?, axis(1)?, axis(2)?])
+    }
+
+    /// The output that reads an input through a tap, if one does.
+    fn output_at(&self, input: Position, tap: Position) -> Option<Position> {
+        let g = &self.geometry;
+        let axis = |a: usize| {
+            let start = (input[a] + g.padding[a]).checked_sub(tap[a] * g.dilation[a])?;
+            let output = start / g.stride[a];
+            (start % g.stride[a] == 0 && output < g.output[a]).then_some(output)
+        };
+        Some([axis(0)?, axis(1)?, axis(2)?])
+    }
+}
+
+/// Every position of a grid, in logical order.
+pub fn positions(extents: Position) -> impl Iterator<Item = Position> {
+    indices(extents).into_iter().map(|(d, h, w)| [d, h, w])
+}
+
+fn split(shape: [usize; 5], index: usize) -> (usize, usize, Position) {
+    let at = coordinates(&shape, index);
+    (at[0], at[1], [at[2], at[3], at[4]])
+}
+
+fn at(tensor: &Tensor, shape: [usize; 5], outer: usize, channel: usize, p: Position) -> f64 {
+    tensor
+        .get((((outer * shape[1] + channel) * shape[2] + p[0]) * shape[3] + p[1]) * shape[4] + p[2])
+}

@@ -1,7 +1,17 @@
 //! The report model, and one file per format.
 
+mod csv;
+pub mod findings;
+mod format;
+mod load;
 mod model;
 mod number;
+pub mod overview;
+mod query;
+mod terminal;
+pub mod words;
 
+pub use format::{Document, Format};
 pub use model::*;
 pub use number::Number;
+pub use terminal::summary;

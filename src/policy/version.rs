@@ -1,0 +1,116 @@
+//! cuDNN versions and ranges of them.
+
+use std::cmp::Ordering::{self, Equal, Greater, Less};
+
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+
+/// One to three numbers: major, minor, patch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Version(Vec<u16>);
+
+impl Version {
+    pub fn parse(given: &str) -> Option<Self> {
+        let numbers = given.trim().trim_end_matches(".*").split('.').map(|part| part.parse().ok());
+        let mut numbers: Vec<u16> = numbers.collect::<Option<_>>()?;
+        // NVIDIA's packages add a build number, which the library does not report.
+        numbers.truncate(3);
+        Some(Self(numbers))
+    }
+
+    fn part(&self, index: usize) -> u16 {
+        self.0.get(index).copied().unwrap_or(0)
+    }
+
+    /// As `CUDNN_VERSION` spells it.
+    pub fn number(&self) -> i64 {
+        let [major, minor, patch] = [0, 1, 2].map(|index| i64::from(self.part(index)));
+        major * if major < 9 { 1000 } else { 10_000 } + minor * 100 + patch
+    }
+
+    /// Compares as many numbers as `bound` has, so that 9.19 stands for every 9.19.x.
+    fn against(&self, bound: &Self) -> Ordering {
+        (0..bound.0.len()).map(|index| self.part(index)).cmp(bound.0.iter().copied())
+    }
+}
+
+/// Comparisons that must all hold, such as `>=9.14, <9.20`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "serde_json::Value", into = "String")]
+pub struct VersionRange {
+    given: String,
+    bounds: Vec<(&'static [Ordering], Version)>,
+}
+
+const OPERATORS: [(&str, &[Ordering]); 8] = [
+    (">=", &[Greater, Equal]),
+    ("<=", &[Less, Equal]),
+    ("!=", &[Less, Greater]),
+    ("==", &[Equal]),
+    (">", &[Greater]),
+    ("<", &[Less]),
+    ("=", &[Equal]),
+    ("", &[Equal]),
+];
+
+impl VersionRange {
+    pub fn contains(&self, version: &Version) -> bool {
+        self.bounds.iter().all(|(allowed, bound)| allowed.contains(&version.against(bound)))
+    }
+}
+
+impl TryFrom<serde_json::Value> for VersionRange {
+    type Error = String;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, String> {
+        let Some(given) = value.as_str() else {
+            return Err("a version needs quotes, since 9.1 and 9.10 are the same number".into());
+        };
+        let bound = |part: &str| {
+            OPERATORS.iter().find_map(|&(sign, allowed)| {
+                Some((allowed, Version::parse(part.trim().strip_prefix(sign)?)?))
+            })
+        };
+        let bounds = given.split(',').map(bound).collect::<Option<_>>().ok_or_else(|| {
+            let shown = text::excerpt(given);
+            format!("`{shown}` is not a version range. Write it like \"9.19\" or \">=9.14, <9.20\"")
+        })?;
+        Ok(Self { given: given.trim().to_owned(), bounds })
+    }
+}
+
+impl From<VersionRange> for String {
+    fn from(range: VersionRange) -> Self {
+        range.given
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_version_stands_for_its_patches() {
+        for (range, version, inside) in [
+            ("9.19", "9.19.1", true),
+            ("9.1", "9.19.0", false),
+            ("<=9.19", "9.19.7", true),
+            (">9.19", "9.19.7", false),
+            (">=9.2, <9.20", "9.14.0", true),
+            (">=9.2, <9.20", "9.20.0", false),
+            ("9.*", "8.9.7", false),
+        ] {
+            let parsed = VersionRange::try_from(serde_json::json!(range)).unwrap();
+            assert_eq!(parsed.contains(&Version::parse(version).unwrap()), inside, "{range}");
+        }
+        assert!(VersionRange::try_from(serde_json::json!(9.1)).unwrap_err().contains("quotes"));
+        assert!(VersionRange::try_from(serde_json::json!("new")).is_err());
+    }
+
+    #[test]
+    fn numbers_follow_cudnn() {
+        assert_eq!(Version::parse("9.19.0").unwrap().number(), 91900);
+        assert_eq!(Version::parse("8.9.7").unwrap().number(), 8907);
+    }
+}

@@ -1,0 +1,249 @@
+//! A report's findings, chosen, grouped and worded for a reader. Every format shows these.
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+
+use super::words::{self, group_by, tally};
+use super::{Arithmetic, ModeResult, OutputResult, Report, Verdict};
+use crate::text::rough;
+
+/// Why a reader should care, the most urgent first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Section {
+    /// A mode that the job used, on its real tensors.
+    Used,
+    /// A mode that the job used, on drawn inputs.
+    Risk,
+    DefaultPick,
+    Other,
+    Waived,
+}
+
+impl Section {
+    fn of(result: &ModeResult) -> Self {
+        match result {
+            ModeResult { waived: Some(_), .. } => Self::Waived,
+            ModeResult { used: true, .. } if result.has_real_tensors() => Self::Used,
+            ModeResult { used: true, .. } => Self::Risk,
+            ModeResult { default_pick: true, .. } => Self::DefaultPick,
+            _ => Self::Other,
+        }
+    }
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Used => "Modes that your job used, on its real tensors",
+            Self::Risk => "Risks in modes that your job used",
+            Self::DefaultPick => "Flagged default picks, which most frameworks run",
+            Self::Other => "Findings by mode, worst first",
+            Self::Waived => "Waived findings",
+        }
+    }
+
+    /// What to know before acting on the section.
+    pub fn caveat(self) -> Option<&'static str> {
+        (self == Self::Risk).then_some(
+            "A log holds no values. To learn whether yours set these off, save real tensors with \
+             `bnaudit hook`.",
+        )
+    }
+}
+
+/// A flagged or crashed result, with the modes that passed the same case.
+#[derive(Clone, Copy, Debug)]
+pub struct Finding<'a> {
+    pub result: &'a ModeResult,
+    /// The fastest `ok` mode that is most like it: the same arithmetic, the same back end.
+    pub sound: Option<&'a ModeResult>,
+    /// The fastest `ok` mode that the case allows.
+    pub fastest: Option<&'a ModeResult>,
+}
+
+impl<'a> Finding<'a> {
+    /// `case` are all results of the finding's case.
+    pub fn new(result: &'a ModeResult, case: &[&'a ModeResult]) -> Self {
+        let tf32_allowed = result.field("tf32") != Some("false");
+        let usable = case.iter().copied().filter(|other| {
+            other.verdict == Verdict::Ok && (tf32_allowed || other.arithmetic == Arithmetic::Native)
+        });
+        let time = |other: &ModeResult| other.time_us.unwrap_or(f64::INFINITY);
+        let distance = |other: &ModeResult| {
+            (other.arithmetic != result.arithmetic, other.backend() != result.backend())
+        };
+        let sound = (usable.clone())
+            .min_by(|a, b| distance(a).cmp(&distance(b)).then(time(a).total_cmp(&time(b))));
+        // A host mode is a yardstick, and nothing that a GPU job could switch to.
+        let fastest = usable
+            .filter(|other| (other.backend() == "host") == (result.backend() == "host"))
+            .min_by(|a, b| time(a).total_cmp(&time(b)));
+        Self { result, sound, fastest }
+    }
+
+    /// The worst of the outputs that are over budget.
+    pub fn output(&self) -> Option<&'a OutputResult> {
+        self.result.worst_output().filter(|output| output.verdict.is_flagged())
+    }
+
+    /// The sound mode's relative error on that output.
+    pub fn sound_error(&self) -> Option<f64> {
+        Some(self.sound?.output(&self.output()?.name)?.relative_error.0)
+    }
+
+    /// Orders by verdict, then by error, the worst first.
+    fn worst_first(&self, other: &Self) -> Ordering {
+        let error = |finding: &Self| match finding.output() {
+            Some(output) if !output.relative_error.0.is_nan() => output.relative_error.0,
+            _ => f64::INFINITY,
+        };
+        other.result.verdict.cmp(&self.result.verdict).then(error(other).total_cmp(&error(self)))
+    }
+
+    /// What went wrong, in a few words.
+    pub fn symptom(&self) -> String {
+        let Some(output) = self.output() else {
+            return self.result.reason.clone().unwrap_or_else(|| "no reason given".into());
+        };
+        let name = &output.name;
+        match (output.nan_count.saturating_sub(output.unjudged), output.relative_error.0) {
+            (nans @ 1.., _) => format!("{name} has {} NaN", words::thousands(nans as usize)),
+            (_, error) if output.inf_count > 0 && !error.is_finite() => {
+                format!("{name} has {} Inf", words::thousands(output.inf_count as usize))
+            }
+            (_, error) => format!("{name} is off by {}", rough(error)),
+        }
+    }
+
+    /// The symptom with the broken part of the rule, beside the sound mode's error.
+    pub fn evidence(&self) -> String {
+        let mut line = self.symptom();
+        let Some(output) = self.output() else { return line };
+        let ratio = output.budget_ratio.0;
+        if ratio > 4.0 && ratio.is_finite() {
+            line += &format!(" ({}× its budget)", rough(ratio));
+        } else if let Some(reason) = output.reason.as_ref().filter(|_| ratio.is_finite()) {
+            line += &format!(" ({reason})");
+        }
+        if let (Some(sound), Some(error)) = (self.sound, self.sound_error()) {
+            line += &format!("; {} is ok at {}", sound.mode, rough(error));
+        }
+        if let Some(reason) = &self.result.reason {
+            line += &format!("; {reason}");
+        }
+        line
+    }
+
+    /// The mode to switch to, and what that costs. Stored tensors have no other mode.
+    pub fn remedy(&self) -> Option<String> {
+        let Some(fastest) = self.fastest else {
+            return (self.result.mode != "bundle").then(|| "no audited mode is ok here".into());
+        };
+        let widens =
+            fastest.arithmetic == Arithmetic::Tf32 && self.result.arithmetic != Arithmetic::Tf32;
+        let cost = words::switch_cost(self.result, fastest).map(|cost| format!(", {cost}"));
+        let (tf32, cost) = (if widens { " (TF32)" } else { "" }, cost.unwrap_or_default());
+        Some(format!("fastest ok mode: {}{tf32}{cost}", fastest.mode))
+    }
+
+    /// The layer's or the block's name, or the bundle's.
+    pub fn layer(&self) -> Option<&'a str> {
+        let file = (self.result.mode == "bundle").then_some(self.result.case.as_str());
+        self.result.name.as_deref().or(file)
+    }
+
+    /// The input family, with the fills that the config changed.
+    pub fn inputs(&self) -> String {
+        if self.result.has_real_tensors() {
+            return "real tensors".into();
+        }
+        let pairs = self.result.case.split(',');
+        let tweaks = pairs.filter(|pair| pair.split('=').next().is_some_and(|k| k.contains('.')));
+        let parts: Vec<_> = self.result.field("inputs").into_iter().chain(tweaks).collect();
+        if parts.is_empty() { "normal".into() } else { parts.join(" ") }
+    }
+}
+
+/// The findings of one mode, with its knob and math variants, in one section.
+#[derive(Clone, Debug)]
+pub struct Group<'a> {
+    pub section: Section,
+    /// Worst first, and never empty.
+    pub findings: Vec<Finding<'a>>,
+    /// The number of cases on which the mode ran.
+    pub cases_run: usize,
+}
+
+/// Engines are numbered anew in each pass.
+fn mode_key(result: &ModeResult) -> (&str, &str, &str) {
+    (&result.op, if result.is_engine() { &result.pass } else { "" }, result.base_mode())
+}
+
+impl<'a> Group<'a> {
+    pub fn worst(&self) -> &Finding<'a> {
+        &self.findings[0]
+    }
+
+    fn distinct<T>(&self, of: impl Fn(&Finding<'a>) -> Option<T>) -> Vec<T>
+    where
+        T: std::hash::Hash + Eq + Clone,
+    {
+        let groups = group_by(self.findings.iter().filter_map(of), T::clone);
+        groups.into_iter().flat_map(|group| group.into_iter().take(1)).collect()
+    }
+
+    /// The mode's full name if all findings share it, and otherwise the part that they share.
+    pub fn mode(&self) -> &'a str {
+        let worst = self.worst().result;
+        let alike = self.findings.iter().all(|finding| finding.result.mode == worst.mode);
+        if alike { &worst.mode } else { worst.base_mode() }
+    }
+
+    /// The op, with the pass if all findings share it.
+    pub fn operation(&self) -> String {
+        let op = &self.worst().result.op;
+        match self.distinct(|finding| Some(&finding.result.pass))[..] {
+            [pass] => format!("{op} {pass}"),
+            _ => op.clone(),
+        }
+    }
+
+    /// `3 of 12 cases`.
+    pub fn extent(&self) -> String {
+        let flagged = self.distinct(|finding| Some(&finding.result.case)).len();
+        format!("{} of {}", words::thousands(flagged), words::count(self.cases_run, "case"))
+    }
+
+    /// The inputs that set the findings off, the worst first.
+    pub fn inputs(&self) -> Vec<String> {
+        self.distinct(|finding| Some(finding.inputs()))
+    }
+
+    /// The layers that have findings, the worst first.
+    pub fn layers(&self) -> Vec<&'a str> {
+        self.distinct(Finding::layer)
+    }
+}
+
+/// Every finding of the report, by section, and in each the worst group first.
+pub fn groups(report: &Report) -> Vec<Group<'_>> {
+    let mut cases_run = HashMap::new();
+    let mut findings = Vec::new();
+    for case in report.cases() {
+        let ran = case.iter().filter(|result| result.verdict <= Verdict::Crashed);
+        for (key, _) in tally(ran.map(|result| mode_key(result))) {
+            *cases_run.entry(key).or_insert(0) += 1;
+        }
+        let flagged = case.iter().filter(|result| result.is_finding());
+        findings.extend(flagged.map(|result| Finding::new(result, &case)));
+    }
+    findings.sort_by(Finding::worst_first);
+    let key = |result| (Section::of(result), mode_key(result));
+    let mut groups: Vec<_> = group_by(findings.into_iter(), |finding| key(finding.result))
+        .into_iter()
+        .map(|findings| {
+            let (section, mode) = key(findings[0].result);
+            Group { section, cases_run: cases_run.get(&mode).copied().unwrap_or(0), findings }
+        })
+        .collect();
+    groups.sort_by_key(|group| group.section);
+    groups
+}

@@ -1,0 +1,82 @@
+//! Reading a JSON report, however it was saved.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use flate2::bufread::MultiGzDecoder;
+use serde::Deserialize;
+
+use super::{Report, SCHEMA};
+use crate::error::{Error, Result};
+use crate::limits::REPORT_BYTES;
+use crate::text;
+
+const FIX: &str = "Give a .json or .json.gz file that `bnaudit run --out` wrote";
+
+impl Report {
+    pub fn load(path: &Path) -> Result<Self> {
+        let parsed = read(path).and_then(text::decode).and_then(|source| Self::parse(&source));
+        parsed.map_err(|cause| Error::in_file(path, cause))
+    }
+
+    fn parse(source: &str) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Header {
+            schema: u64,
+        }
+        match serde_json::from_str::<Self>(source) {
+            Ok(report) => check_schema(report.schema.into()).map(|()| report),
+            Err(error) if error.is_eof() => {
+                Err(format!("is cut off at line {}. Copy it again, or rerun it", error.line()))
+            }
+            Err(error) => {
+                // A later schema need not parse, and its number explains why.
+                if let Ok(header) = serde_json::from_str::<Header>(source) {
+                    check_schema(header.schema)?;
+                }
+                let cause = error.to_string();
+                Err(format!("is not a bnaudit report: {}. {FIX}", text::printable(&cause)))
+            }
+        }
+    }
+}
+
+fn check_schema(schema: u64) -> Result<(), String> {
+    match schema {
+        0 => Err(format!("has schema 0, which no release wrote. {FIX}")),
+        _ if schema > SCHEMA.into() => Err(format!(
+            "has schema {schema}, which is newer than schema {SCHEMA} of bnaudit {}. Upgrade bnaudit",
+            env!("CARGO_PKG_VERSION")
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, String> {
+    let unreadable = |e| format!("cannot be read: {e}. {FIX}");
+    let too_large =
+        || format!("is larger than the limit of {}. Split the audit", text::bytes(REPORT_BYTES));
+    let file = File::open(path).map_err(unreadable)?;
+    let size = file.metadata().map_err(unreadable)?.len();
+    if size > REPORT_BYTES {
+        return Err(too_large());
+    }
+    let mut file = BufReader::new(file);
+    let gzip = file.fill_buf().map_err(unreadable)?.starts_with(&[0x1f, 0x8b]);
+    let source: Box<dyn Read> =
+        if gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+    let mut source = source.take(REPORT_BYTES + 1);
+
+    // Whatever does not open like JSON is refused before the bulk of it is read.
+    const OPENING: u64 = 4096;
+    let mut raw = Vec::new();
+    source.by_ref().take(OPENING).read_to_end(&mut raw).map_err(unreadable)?;
+    if !raw.contains(&b'{') {
+        let what = if raw.is_empty() { "is empty" } else { "is not JSON" };
+        return Err(format!("{what}. {FIX}"));
+    }
+    raw.reserve(size as usize);
+    source.read_to_end(&mut raw).map_err(unreadable)?;
+    if raw.len() as u64 > REPORT_BYTES { Err(too_large()) } else { Ok(raw) }
+}

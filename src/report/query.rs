@@ -1,0 +1,58 @@
+//! What follows from a report's fields.
+
+use std::collections::BTreeMap;
+
+use super::words::group_by;
+use super::{ModeResult, Report};
+
+impl Report {
+    /// The results that are no controls, by case, in the order in which the cases first appear.
+    pub fn cases(&self) -> Vec<Vec<&ModeResult>> {
+        group_by(self.results.iter().filter(|result| !result.control), |&result| &result.case)
+    }
+
+    /// Each control, and whether it was caught.
+    pub fn controls(&self) -> BTreeMap<&str, bool> {
+        let mut controls = BTreeMap::new();
+        for result in self.results.iter().filter(|result| result.control) {
+            *controls.entry(result.mode.as_str()).or_default() |= result.verdict.is_flagged();
+        }
+        controls
+    }
+
+    /// Why the audit is incomplete. Empty if it is complete.
+    pub fn gaps(&self) -> Vec<String> {
+        let mut gaps = self.incomplete.clone();
+        if gaps.is_empty() {
+            let missed = self.controls().into_iter().filter(|(_, caught)| !caught);
+            gaps.extend(missed.map(|(mode, _)| format!("{mode} was not caught")));
+        }
+        if gaps.is_empty() && !self.complete {
+            gaps.push("the audit did not finish".into());
+        }
+        gaps
+    }
+}
+
+impl ModeResult {
+    /// The value of a key in the case id, still escaped.
+    pub fn field(&self, key: &str) -> Option<&str> {
+        self.case.split(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
+    }
+
+    /// Whether the inputs are a user's and not drawn from a seed.
+    pub fn has_real_tensors(&self) -> bool {
+        self.mode == "bundle" || self.field("bundle").is_some()
+    }
+
+    /// The mode without its knobs and math type.
+    pub fn base_mode(&self) -> &str {
+        self.mode.split('+').next().unwrap_or_default()
+    }
+
+    /// Whether this is an engine of cuDNN's graph API, whose number means nothing in another
+    /// pass, version or GPU.
+    pub fn is_engine(&self) -> bool {
+        self.mode.starts_with("cudnn/engine-")
+    }
+}

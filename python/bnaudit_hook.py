@@ -174,7 +174,9 @@ def _parameters(op: str, function: str, given: dict[str, Any], y: Tensor) -> dic
         totals = [d * (k - 1) for d, k in zip(each("dilation", 1), kernel, strict=True)]
         found |= {"padding": [t // 2 for t in totals], "padding_end": [t - t // 2 for t in totals]}
     else:
-        found["padding"] = [0] * len(kernel) if given.get("padding") == "valid" else each("padding", 0)
+        found["padding"] = (
+            [0] * len(kernel) if given.get("padding") == "valid" else each("padding", 0)
+        )
     found |= {"dilation": each("dilation", 1), "groups": given.get("groups", 1)}
     if "transpose" in function:
         found |= {"transposed": True, "output_padding": each("output_padding", 0)}
@@ -232,11 +234,11 @@ def record(
         if any(Path(folder).glob("*.safetensors")):
             raise FileExistsError(f"{folder} already holds bundles. Empty it, or choose another")
     recording = Recording(limit)
-    watches: dict[tuple[int, str], _Watch] = {}
+    watches: dict[tuple[int, str], Any] = {}
 
     def enter(name: str, op: str, *_: object) -> None:
-        watches[threading.get_ident(), name] = watch = _Watch(recording, name, op)
-        watch.__enter__()
+        watches[threading.get_ident(), name] = _Watch(recording, name, op)
+        watches[threading.get_ident(), name].__enter__()
 
     def leave(name: str, *_: object) -> None:
         if watch := watches.pop((threading.get_ident(), name), None):
@@ -286,7 +288,9 @@ def _write_bundle(layer: Layer, path: Path) -> None:
     metadata = {"op": layer.op, "layer": layer.name, "layout": layer.layout}
     for key, value in layer.parameters.items():
         if key != "filter":
-            metadata[key] = ",".join(map(str, value)) if isinstance(value, list) else str(value).lower()
+            metadata[key] = (
+                ",".join(map(str, value)) if isinstance(value, list) else str(value).lower()
+            )
     header: dict[str, object] = {"__metadata__": metadata}
     end = 0
     for name, tensor in layer.tensors.items():

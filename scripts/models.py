@@ -25,7 +25,7 @@ import bnaudit_hook
 
 
 class Block(nn.Module):
-    """A decoder block of GPT-2 small, with its attention spelled out so that softmax is a module."""
+    """A decoder block of GPT-2 small, with attention spelled out so that softmax is a module."""
 
     def __init__(self, width: int = 768, heads: int = 12) -> None:
         super().__init__()
@@ -128,7 +128,9 @@ def suite(name: str, model: Model, layers: list[bnaudit_hook.Layer]) -> str:
 
 
 def is_default(key: str, value: object) -> bool:
-    return all(each == DEFAULTS.get(key) for each in (value if isinstance(value, list) else [value]))
+    return all(
+        each == DEFAULTS.get(key) for each in (value if isinstance(value, list) else [value])
+    )
 
 
 def main() -> None:

@@ -1,8 +1,39 @@
-use crate::error::{Error, Exit, Result};
+//! `bnaudit hook`.
 
+use std::path::PathBuf;
+
+use super::{output, print};
+use crate::error::{Exit, Result};
+
+const HOOK: &str = include_str!("../../python/bnaudit_hook.py");
+
+const EXAMPLES: &str = "\
+Examples:
+  bnaudit hook --out bnaudit_hook.py
+
+Then, in the training script:
+  with bnaudit_hook.record(model, \"tensors\"):
+      loss_fn(model(x), target).backward()
+
+  bnaudit check tensors/*.safetensors          judge PyTorch's own outputs
+  bnaudit run --config tensors/bundles.toml    run every mode on the real tensors";
+
+/// Write the Python file that saves a PyTorch step's real tensors as bundles
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The file to write, in place of standard output
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
 
-pub fn execute(_: Args) -> Result<Exit> {
-    Err(Error::incomplete("this command is not built yet"))
+pub fn execute(args: Args) -> Result<Exit> {
+    match args.out {
+        Some(path) => {
+            output::check_writable(&path, &[])?;
+            output::write_atomic(&path, HOOK.as_bytes())?;
+        }
+        None => print(HOOK)?,
+    }
+    Ok(Exit::Clean)
 }

@@ -5,6 +5,7 @@
 mod backends;
 mod case;
 mod cli;
+mod config;
 mod diff;
 mod errata;
 mod error;
@@ -17,6 +18,8 @@ mod ops;
 mod policy;
 mod report;
 mod tensor;
+#[cfg(test)]
+mod testing;
 mod text;
 
 /// Runs the command line of this process.

@@ -83,6 +83,14 @@ pub fn printable(text: &str) -> String {
     clean
 }
 
+/// A path for a report: relative to the current folder if it lies there, else its file name.
+pub fn shareable_path(path: &Path) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    let relative = path.strip_prefix(here).unwrap_or(path);
+    let name = path.file_name().filter(|_| relative.has_root());
+    name.unwrap_or(relative.as_os_str()).to_string_lossy().into_owned()
+}
+
 /// One word of a POSIX shell command.
 pub fn shell_word(word: &str) -> String {
     let plain = |c: char| c.is_ascii_alphanumeric() || "_-+=,./:%@".contains(c);

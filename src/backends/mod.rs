@@ -8,7 +8,7 @@ pub mod user;
 
 use serde::{Deserialize, Serialize};
 
-pub use request::{Knobs, ModeFilter, Request, Settings};
+pub use request::{Device, Knobs, ModeFilter, Request, Settings};
 
 use crate::report::Arithmetic;
 

@@ -134,6 +134,18 @@ pub fn integer<T: TryFrom<i128>>(value: &str) -> Result<T, String> {
     })
 }
 
+/// A size such as `512M`, `4 GiB` or a number of bytes. Units are binary.
+pub fn bytes(value: &str) -> Result<u64, String> {
+    let lower = value.trim().to_lowercase();
+    let digits = lower.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let unit = lower[digits.len()..].trim_end_matches("ib").trim_end_matches('b');
+    let power = ["", "k", "m", "g", "t"].iter().position(|&known| known == unit);
+    match (number(digits), power) {
+        (Ok(count), Some(power)) if count >= 0.0 => Ok((count * 1024f64.powi(power as i32)) as u64),
+        _ => Err(format!("`{}` is not a size. Write it like 512M or 4GiB", text::excerpt(value))),
+    }
+}
+
 /// Whole numbers, as `32x64`, `32,64`, `(32, 64)` or `[32 64]`.
 pub fn integers<T: TryFrom<i128>>(value: &str) -> Result<Vec<T>, String> {
     let bare = value.trim().trim_start_matches(['[', '(']).trim_end_matches([']', ')', ',']);

@@ -156,6 +156,11 @@ impl Inputs {
         Ok(inputs)
     }
 
+    /// Whether it is the family as named, with no tweak of the user's.
+    pub fn is_plain(&self) -> bool {
+        self.tweaks.is_empty()
+    }
+
     pub fn tweak(&mut self, tensor: &str, tweak: Tweak) {
         self.tweaks.insert((tensor.to_owned(), tweak.pair().0), tweak);
     }

@@ -4,6 +4,7 @@ pub mod fields;
 mod id;
 mod inputs;
 mod operands;
+mod recording;
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,6 +12,7 @@ use std::str::FromStr;
 use fields::{FieldError, Fields, Pairs, ensure};
 pub use inputs::{FAMILIES, Family, Inputs, Tweak};
 pub use operands::Slot;
+pub use recording::Recording;
 
 use crate::ops::{Op, Problem};
 use crate::tensor::{Dtype, Layout};
@@ -138,9 +140,7 @@ impl Case {
 
     /// The canonical description. Pass, dtype and layout always show; other defaults do not.
     pub fn pairs(&self) -> Pairs {
-        let mut pairs = Pairs::default();
-        pairs.put("op", self.op().name());
-        self.op().describe(&mut pairs);
+        let mut pairs = self.problem.pairs();
         pairs.put("pass", self.pass);
         pairs.put("dtype", self.dtype);
         pairs.put("layout", self.placement.layout);

@@ -11,6 +11,7 @@ mod gate;
 mod hook;
 mod import;
 mod init;
+mod measure;
 mod output;
 mod policy;
 mod report;
@@ -58,6 +59,8 @@ enum Command {
     Schema(schema::Args),
     Doctor(doctor::Args),
     Completions(completions::Args),
+    #[command(hide = true)]
+    Measure(measure::Args),
 }
 
 impl Command {
@@ -78,6 +81,7 @@ impl Command {
             Self::Schema(args) => schema::execute(args),
             Self::Doctor(args) => doctor::execute(args),
             Self::Completions(args) => completions::execute(args),
+            Self::Measure(args) => measure::execute(args),
         }
     }
 }

@@ -34,6 +34,14 @@ impl Problem {
         fields.require("op", |name| fields::named("op", &PARSERS, name))?(fields)
     }
 
+    /// `op`, `shape` and the parameters that differ from their defaults.
+    pub fn pairs(&self) -> Pairs {
+        let mut pairs = Pairs::default();
+        pairs.put("op", self.op().name());
+        self.op().describe(&mut pairs);
+        pairs
+    }
+
     pub fn op(&self) -> &dyn Op {
         match self {
             Self::Batchnorm(op) => op,
@@ -75,6 +83,9 @@ pub trait Op: Sync {
     fn inputs(&self, pass: Pass) -> Vec<Operand>;
 
     fn outputs(&self, pass: Pass) -> Vec<Operand>;
+
+    /// The inputs that an output depends on. A bundle may leave the others out.
+    fn needs(&self, pass: Pass, output: &str) -> &'static [&'static str];
 
     /// For an input that is computed and not drawn, the seeded tensor that it comes from.
     fn derived_from(&self, _input: &str) -> Option<&'static str> {

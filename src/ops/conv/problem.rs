@@ -234,6 +234,10 @@ impl Op for Conv {
         names.into_iter().map(|name| self.operand(name).blended()).collect()
     }
 
+    fn needs(&self, _: Pass, output: &str) -> &'static [&'static str] {
+match output { "y" => &["x", "w"], "dx" => &["dy", "w"], "dw" => &["x", "dy"], _ => &["dy"], }
+}
+
     fn linear_in(&self, pass: Pass) -> &'static [&'static str] {
         match pass {
             Pass::Forward if self.bias => &[],

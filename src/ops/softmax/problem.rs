@@ -90,6 +90,10 @@ impl Op for Softmax {
         super::reference::rounded_forward(self, &x)
     }
 
+    fn needs(&self, _: Pass, output: &str) -> &'static [&'static str] {
+if output == "y" { &["x"] } else { &["y", "dy"] }
+}
+
     fn linear_in(&self, pass: Pass) -> &'static [&'static str] {
         if pass == Pass::Backward { &["dy"] } else { &[] }
     }

@@ -1,0 +1,210 @@
+//! A bundle read as a problem: what it computes, and which passes its tensors belong to.
+
+use std::path::Path;
+
+use super::fields::{self, Fields};
+use super::{Case, Pass};
+use crate::error::{Error, Result};
+use crate::ops::{Kind, Operand, Problem};
+use crate::report::Arithmetic;
+use crate::tensor::bundle::Bundle;
+use crate::tensor::{Dtype, Layout, dims_text};
+use crate::text;
+
+/// Per op, the parameters of the contract with their defaults, then further ones that are read.
+const PARAMETERS: [(&str, (&[(&str, &str)], &[&str])); 4] = [
+    (
+        "batchnorm",
+        (&[("training", "true"), ("eps", "1e-5"), ("momentum", "0.1"), ("per_activation", "false")], &[]),
+    ),
+    (
+        "conv",
+        (
+            &[("stride", "1"), ("padding", "0"), ("dilation", "1"), ("groups", "1")],
+            &["padding_end", "transposed", "output_padding"],
+        ),
+    ),
+    ("softmax", (&[("axis", "-1"), ("log", "false")], &[])),
+    ("dropout", (&[], &["p", "axes", "always", "training"])),
+];
+
+#[derive(Clone, Debug)]
+pub struct Recording {
+    pub bundle: Bundle,
+    pub problem: Problem,
+    /// The passes that its tensors can belong to.
+    pub passes: Vec<Pass>,
+    /// The dtype of the activations.
+    pub dtype: Dtype,
+    pub arithmetic: Arithmetic,
+    pub layer: Option<String>,
+    layout: Option<Layout>,
+    /// The parameters that took their default, as `key=value`.
+    pub defaults: Vec<String>,
+}
+
+impl Recording {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::read(Bundle::open(path)?).map_err(|cause| Error::in_file(path, cause))
+    }
+
+    fn read(bundle: Bundle) -> Result<Self, String> {
+        let in_metadata = |cause: &dyn std::fmt::Display| format!("metadata {cause}");
+        let op = bundle.metadata.get("op").ok_or("has no `op` in its metadata. Add it")?;
+        let (usual, further) = fields::named("op", &PARAMETERS, op)?;
+        let op = text::fold(op);
+        let mut fields = Fields::default();
+        let keys = usual.iter().map(|parameter| &parameter.0).chain(further);
+        for key in keys.chain(&["op", "arithmetic", "layout"]) {
+            if let Some(value) = bundle.metadata.get(*key) {
+                fields.set(key, value);
+            }
+        }
+        if op == "dropout" && !bundle.metadata.contains_key("p") {
+            return Err("has no `p` in its metadata. Add the probability of dropping".into());
+        }
+        let dtype = describe_shapes(&bundle, &op, &mut fields)?;
+        let problem = Problem::parse(&mut fields).map_err(|e| match e.key.as_str() {
+            "shape" | "filter" => format!("the tensors' {e}"),
+            _ => in_metadata(&e),
+        })?;
+        let training = fields.take("training", fields::flag).map_err(|e| in_metadata(&e))?;
+        let is_eval = |pass: &Pass| matches!(pass, Pass::EvalForward | Pass::EvalBackward);
+        let passes = match (&problem, training.unwrap_or(true)) {
+            (Problem::Dropout(_), false) => vec![Pass::EvalForward],
+            (_, training) => {
+                problem.op().standard_passes().iter().copied().filter(|p| is_eval(p) != training).collect()
+            }
+        };
+        let absent = usual.iter().filter(|parameter| !bundle.metadata.contains_key(parameter.0));
+        let recording = Self {
+            arithmetic: (fields.take("arithmetic", arithmetic).map_err(|e| in_metadata(&e))?)
+                .unwrap_or_default(),
+            // It is not of the contract, so a value that means something else is ignored.
+            layout: fields.take("layout", str::parse).ok().flatten(),
+            layer: bundle.metadata.get("layer").cloned(),
+            defaults: absent.map(|(key, value)| format!("{key}={value}")).collect(),
+            bundle,
+            problem,
+            passes,
+            dtype,
+        };
+        recording.check_tensors()?;
+        Ok(recording)
+    }
+
+    fn check_tensors(&self) -> Result<(), String> {
+        let op = self.problem.op();
+        let operands = |&pass: &Pass| [op.inputs(pass), op.outputs(pass)].concat();
+        let known: Vec<Operand> = op.standard_passes().iter().flat_map(operands).collect();
+        for (name, stored) in &self.bundle.tensors {
+            let Some(operand) = known.iter().find(|operand| operand.name == name) else {
+                let mut names: Vec<&str> = known.iter().map(|operand| operand.name).collect();
+                names.sort_unstable();
+                names.dedup();
+                return Err(text::unknown(&format!("{} tensor", op.name()), name, &names));
+            };
+            if stored.shape != operand.shape {
+                let (found, right) = (&stored.shape, &operand.shape);
+                return Err(format!(
+                    "`{name}` has shape {found:?}, but the other tensors and the parameters give \
+                     {right:?}. Check the metadata, and that tensors are in N, C, ... order"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn has(&self, tensor: &str) -> bool {
+        self.bundle.tensors.contains_key(tensor)
+    }
+
+    /// The stored outputs, by the pass that makes them. Fails if one of them cannot be judged.
+    pub fn stored_outputs(&self) -> Result<Vec<(Pass, Vec<String>)>, String> {
+        let op = self.problem.op();
+        let mut seen: Vec<&str> = Vec::new();
+        let mut stored = Vec::new();
+        // Dropout's backward pass judges y too, since both must follow one mask.
+        for &pass in self.passes.iter().rev() {
+            let mut names: Vec<&str> = op.outputs(pass).iter().map(|output| output.name).collect();
+            names.retain(|name| self.has(name) && !seen.contains(name));
+            for name in &names {
+                if let Some(input) = op.needs(pass, name).iter().find(|input| !self.has(input)) {
+                    return Err(format!("`{name}` cannot be judged without `{input}`. Save it too"));
+                }
+            }
+            seen.extend(&names);
+            if !names.is_empty() {
+                stored.insert(0, (pass, names.into_iter().map(str::to_owned).collect()));
+            }
+        }
+        let unjudged = |name: &&String| !seen.contains(&name.as_str()) && !op.input_names().contains(&name.as_str());
+        match self.bundle.tensors.keys().find(unjudged) {
+            Some(name) => Err(format!("`{name}` is no output when training=false. Remove it")),
+            None if stored.is_empty() => Err("holds no output to judge. Save y or dx too".into()),
+            None => Ok(stored),
+        }
+    }
+
+    /// An activation or filter that the pass reads and the bundle lacks. Parameters may be seeded.
+    pub fn missing_input(&self, pass: Pass) -> Option<&'static str> {
+        let op = self.problem.op();
+        let at_hand = |name| self.has(name) || op.derived_from(name).is_some_and(|s| self.has(s));
+        let needed = op.inputs(pass).into_iter().filter(|input| input.kind == Kind::Data);
+        needed.map(|input| input.name).find(|&name| !at_hand(name))
+    }
+
+    pub fn runnable_passes(&self) -> Vec<Pass> {
+        self.passes.iter().copied().filter(|&pass| self.missing_input(pass).is_none()).collect()
+    }
+
+    /// The layout that the tensors had, or all that differ.
+    pub fn layouts(&self) -> Vec<Layout> {
+        let all = if self.problem.op().shape().len() > 2 { &Layout::ALL } else { &Layout::ALL[..1] };
+        self.layout.map_or(all.to_vec(), |layout| vec![layout])
+    }
+
+    /// Checks that a case can take its inputs from here.
+    pub fn check_serves(&self, case: &Case) -> Result<(), String> {
+        match self.missing_input(case.pass) {
+            _ if self.problem != case.problem => Err("the bundle holds another problem".into()),
+            Some(tensor) => Err(format!("the bundle has no `{tensor}`, which {} needs", case.pass)),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Sets the fields that the tensors' shapes give, and returns the activations' dtype.
+fn describe_shapes(bundle: &Bundle, op: &str, fields: &mut Fields) -> Result<Dtype, String> {
+    let first = |names: &[&str]| names.iter().find_map(|name| bundle.tensors.get(*name));
+    let any = first(&["x", "dy", "y", "dx"]).ok_or("has none of the tensors x, dy, y and dx")?;
+    fields.set("shape", dims_text(&first(&["x", "dx"]).unwrap_or(any).shape));
+    if op != "conv" {
+        return Ok(any.dtype);
+    }
+    fields.set("bias", first(&["bias", "dbias"]).is_some().to_string());
+    match (first(&["x", "dx"]), first(&["w", "dw"])) {
+        (Some(_), Some(filter)) => {
+            fields.set("filter", dims_text(&filter.shape));
+        }
+        // dbias depends on dy alone, so any convolution with that output will do.
+        (None, None) if any.shape.len() > 2 => {
+            let channels = any.shape[1];
+            let filter = [vec![channels], vec![1; any.shape.len() - 1]].concat();
+            fields.set("filter", dims_text(&filter));
+            fields.set("groups", channels.to_string());
+            for (key, value) in [("stride", "1"), ("padding", "0"), ("padding_end", "0"), ("output_padding", "0")] {
+                fields.set(key, value);
+            }
+        }
+        (None, _) => return Err("has neither `x` nor `dx`. Save the input too".into()),
+        (_, None) => return Err("has neither `w` nor `dw`. Save the filter too".into()),
+    }
+    Ok(any.dtype)
+}
+
+fn arithmetic(name: &str) -> Result<Arithmetic, String> {
+    use Arithmetic::{Native, Tf32};
+    let table = [("tf32", Tf32), ("native", Native), ("f32", Native), ("fp32", Native), ("f64", Native)];
+    fields::named("arithmetic", &table, name)
+}

@@ -1,0 +1,67 @@
+//! The bundles and kernels that a config names.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+use sha2::{Digest, Sha256};
+
+use crate::error::{Error, Result};
+
+/// Files by the name that case ids and reports use, which is never an absolute path.
+#[derive(Clone, Debug, Default)]
+pub struct Files {
+    /// The config's folder.
+    base: PathBuf,
+    paths: BTreeMap<String, PathBuf>,
+}
+
+impl Files {
+    pub fn new(base: &Path) -> Self {
+        Self { base: base.to_owned(), paths: BTreeMap::new() }
+    }
+
+    /// Registers a path as the config wrote it. An absolute one is known by its file name.
+    pub fn add(&mut self, written: &str) -> Result<(String, PathBuf), String> {
+        let path = self.base.join(written);
+        let name = match Path::new(written).file_name().filter(|_| Path::new(written).has_root()) {
+            Some(name) => name.to_string_lossy().into_owned(),
+            None => written.trim_start_matches("./").to_owned(),
+        };
+        match self.paths.insert(name.clone(), path.clone()) {
+            Some(other) if other != path => {
+                Err(format!("two files are called {name}. Give their paths relative to the config"))
+            }
+            _ => Ok((name, path)),
+        }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.paths.get(name).cloned().unwrap_or_else(|| self.base.join(name))
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.paths.values().map(PathBuf::as_path)
+    }
+
+    /// The SHA-256 of each file.
+    pub fn hashes(&self) -> Result<BTreeMap<String, String>> {
+        let hash = |(name, path): (&String, &PathBuf)| {
+            let hash = sha256(path).map_err(|e| Error::in_file(path, format!("cannot be read: {e}")));
+            Ok((name.clone(), hash?))
+        };
+        self.paths.par_iter().map(hash).collect()
+    }
+}
+
+fn sha256(path: &Path) -> std::io::Result<String> {
+    let (mut file, mut hash, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 1 << 20]);
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()),
+            read => hash.update(&buffer[..read]),
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! From a config file to a checked suite of cases.
+
+mod document;
+mod expand;
+mod file;
+mod files;
+mod suites;
+mod values;
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+pub use document::{Document, Step};
+pub use file::ConfigFile;
+pub use files::Files;
+pub use suites::{STARTER, SUITES};
+use values::{Kind, One};
+
+use crate::backends::user::UserKernel;
+use crate::backends::{Device, Knobs, ModeFilter, Settings};
+use crate::case::{Case, DEFAULT_SEED, fields};
+use crate::error::{Error, Result};
+use crate::policy::Waiver;
+use crate::report::Report;
+use crate::{limits, text};
+
+/// A case with what the config says about it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub case: Case,
+    pub name: Option<String>,
+    /// Patterns of the modes to run. Empty for all.
+    pub modes: Vec<String>,
+    /// The modes that the user's job runs.
+    pub used: Vec<String>,
+    pub calls: Option<u64>,
+}
+
+impl Entry {
+    pub fn new(case: Case) -> Self {
+        Self { case, name: None, modes: Vec::new(), used: Vec::new(), calls: None }
+    }
+
+    pub fn filter(&self) -> ModeFilter {
+        ModeFilter::default().and(&self.modes)
+    }
+
+    /// Takes in another block's entry for the same case.
+    fn merge(&mut self, other: Self) {
+        let all = self.modes.is_empty() || other.modes.is_empty();
+        self.modes = if all { Vec::new() } else { [&self.modes[..], &other.modes].concat() };
+        self.used.extend(other.used);
+        self.calls = self.calls.into_iter().chain(other.calls).reduce(u64::saturating_add);
+        self.name = match (self.name.take(), other.name) {
+            (Some(own), Some(new)) if own.split(", ").all(|name| name != new) => {
+                Some(format!("{own}, {new}"))
+            }
+            (own, new) => own.or(new),
+        };
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Suite {
+    /// Each case once, in the config's order.
+    pub entries: Vec<Entry>,
+    pub settings: Settings,
+    pub device: Option<Device>,
+    pub kernels: Vec<UserKernel>,
+    pub waivers: Vec<Waiver>,
+    pub files: Files,
+    /// The config with its defaults filled in.
+    pub resolved: Option<serde_json::Value>,
+    /// The flags that name this suite.
+    pub source: Vec<String>,
+}
+
+impl Suite {
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = text::read_file(path, limits::CONFIG_BYTES)?;
+        let document = Document::parse(&text, &path.display().to_string())?;
+        let source = vec!["--config".to_owned(), text::shareable_path(path)];
+        Ok(Self { source, ..Self::build(&document, path.parent().unwrap_or(Path::new("")))? })
+    }
+
+    pub fn embedded(name: &str) -> Result<Self> {
+        let source = vec!["--suite".to_owned(), text::fold(name)];
+        Ok(Self { source, ..Self::parse(suites::suite_text(name)?, name)? })
+    }
+
+    /// A config whose files are relative to the current folder.
+    pub fn parse(text: &str, origin: &str) -> Result<Self> {
+        Self::build(&Document::parse(text, origin)?, Path::new(""))
+    }
+
+    /// The cases that a report was made from, before `--shard`. Its files are looked for in the
+    /// folder of the config that it names. Compare `files.hashes()` with the report's before a rerun.
+    pub fn from_report(report: &Report) -> Result<Self> {
+        let environment = &report.environment;
+        let base = match &environment.source[..] {
+            [flag, path] if flag == "--config" => Path::new(path).parent(),
+            _ => None,
+        };
+        let mut suite = match &environment.config {
+            Some(config) => {
+                let document = Document::of_value(config.clone(), "the report's config");
+                Self::build(&document, base.unwrap_or(Path::new("")))?
+            }
+            None => Self::default(),
+        };
+        suite.source.clone_from(&environment.source);
+        suite.select(&environment.cases)?;
+        Ok(suite)
+    }
+
+    /// Replaces the cases with those of these ids, if any. They need not be in the config.
+    pub fn select(&mut self, ids: &[String]) -> Result<()> {
+        let mut selected: Vec<Entry> = Vec::new();
+        for id in ids {
+            let bad = |cause| Error::input(format!("--case {}: {cause}", text::excerpt(id)));
+            let case: Case = id.parse().map_err(bad)?;
+            let entry = match (self.entries.iter().find(|e| e.case == case), &case.bundle) {
+                (Some(entry), _) => entry.clone(),
+                (None, Some(name)) => {
+                    let (_, path) = self.files.add(name).map_err(bad)?;
+                    let recording = crate::case::Recording::open(&path)?;
+                    recording.check_serves(&case).map_err(bad)?;
+                    Entry { name: recording.layer, ..Entry::new(case) }
+                }
+                (None, None) => Entry::new(case),
+            };
+            selected.extend((!selected.contains(&entry)).then_some(entry));
+        }
+        if !ids.is_empty() {
+            self.entries = selected;
+        }
+        Ok(())
+    }
+
+    fn build(document: &Document, base: &Path) -> Result<Self> {
+        let mut file: ConfigFile = document.typed(&ConfigFile::LISTS)?;
+        let mut suite = Self { files: Files::new(base), ..Self::default() };
+        let top = TopLevel(document);
+        suite.settings = top.settings(&mut file)?;
+        suite.device = top.optional("device", &file.device, str::parse)?;
+        let seed = top.value("seed", &mut file.seed, DEFAULT_SEED, fields::integer)?;
+
+        let mut expander = expand::Expander { seed, files: &mut suite.files, room: limits::CASES };
+        let mut positions: HashMap<String, usize> = HashMap::new();
+        for (op, index, block) in file.blocks() {
+            let entries = expander.expand(op, block).map_err(|error| {
+                let path = [op.into(), Step::Index(index), error.key.as_str().into()];
+                document.error(&path[..if error.key.is_empty() { 2 } else { 3 }], error.cause)
+            })?;
+            for entry in entries {
+                let next = suite.entries.len();
+                match *positions.entry(entry.case.to_string()).or_insert(next) {
+                    position if position == next => suite.entries.push(entry),
+                    position => suite.entries[position].merge(entry),
+                }
+            }
+        }
+
+        for (index, spec) in file.kernels.iter_mut().enumerate() {
+            let bad = |cause| document.error(&["kernels".into(), Step::Index(index)], cause);
+            let (name, path) = suite.files.add(&spec.file).map_err(bad)?;
+            spec.file = name;
+            let source = text::read_file(&path, limits::CONFIG_BYTES).map_err(|e| bad(e.message))?;
+            suite.kernels.push(spec.resolve(source).map_err(bad)?);
+        }
+        suite.resolved = serde_json::to_value(&file).ok();
+        suite.waivers = file.waivers;
+        Ok(suite)
+    }
+}
+
+/// Reads the keys outside the blocks.
+struct TopLevel<'a>(&'a Document);
+
+impl TopLevel<'_> {
+    fn optional<K: Kind, T>(
+        &self,
+        key: &str,
+        given: &Option<One<K>>,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Option<T>> {
+        let parsed = given.as_ref().map(|given| parse(&given.text()?)).transpose();
+        parsed.map_err(|cause| self.0.error(&[key.into()], cause))
+    }
+
+    /// The given value or the default, which is written back.
+    fn value<K: Kind, T: serde::Serialize>(
+        &self,
+        key: &str,
+        given: &mut Option<One<K>>,
+        default: T,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<T> {
+        let value = self.optional(key, given, parse)?.unwrap_or(default);
+        *given = serde_json::to_value(&value).ok().map(One::new);
+        Ok(value)
+    }
+
+    fn settings(&self, file: &mut ConfigFile) -> Result<Settings> {
+        fn within<T: PartialOrd + std::fmt::Display>(
+            range: RangeInclusive<T>,
+            parse: fn(&str) -> Result<T, String>,
+        ) -> impl FnOnce(&str) -> Result<T, String> {
+            move |text| match parse(text)? {
+                value if range.contains(&value) => Ok(value),
+                value => Err(format!("{value} is out of range. Use {} to {}", range.start(), range.end())),
+            }
+        }
+        let table =
+            [("default", Knobs::Default), ("heuristics", Knobs::Heuristics), ("sweep", Knobs::Sweep)];
+        let knobs = |name: &str| fields::named("choice of knobs", &table, name);
+        let whole = |range| within(range, fields::integer::<usize>);
+        let Settings { repeats, timeout, knobs: usual, sweep_limit, guard_bytes, .. } =
+            Settings::default();
+        let seconds = within(0.01..=1e6, fields::number);
+        Ok(Settings {
+            repeats: self.value("repeats", &mut file.repeats, repeats, whole(1..=1000))?,
+            timeout: self.value("timeout", &mut file.timeout, timeout, seconds)?,
+            knobs: self.value("knobs", &mut file.knobs, usual, knobs)?,
+            sweep_limit: self.value("sweep_limit", &mut file.sweep_limit, sweep_limit, whole(1..=1000))?,
+            guard_bytes: self.value("guard_bytes", &mut file.guard_bytes, guard_bytes, whole(0..=1 << 24))?,
+            workspace_limit: self.optional("workspace_limit", &file.workspace_limit, fields::bytes)?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

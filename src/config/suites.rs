@@ -1,0 +1,20 @@
+//! The suites in `configs/`, embedded in the binary.
+
+use crate::case::fields;
+use crate::error::{Error, Result};
+
+macro_rules! suites {
+    ($($name:literal),*) => {
+        [$(($name, include_str!(concat!("../../configs/", $name, ".toml")))),*]
+    };
+}
+
+/// Names with their TOML. Each starts with a comment line that describes it.
+pub const SUITES: &[(&str, &str)] = &suites!("smoke", "default", "full");
+
+/// What `bnaudit init` writes.
+pub const STARTER: &str = include_str!("../../configs/starter.toml");
+
+pub fn suite_text(name: &str) -> Result<&'static str> {
+    fields::named("suite", SUITES, name).map_err(|cause| Error::input(format!("--suite: {cause}")))
+}

@@ -2,6 +2,7 @@
 
 pub mod cuda;
 pub mod custom;
+pub mod host;
 pub mod nvrtc;
 mod request;
 pub mod user;

@@ -54,6 +54,11 @@ impl ModeFilter {
         self.0.iter().all(|patterns| patterns.iter().any(may_match))
     }
 
+    /// Whether a pattern starts with `prefix`.
+    pub fn mentions(&self, prefix: &str) -> bool {
+        self.0.iter().flatten().any(|pattern| pattern.starts_with(prefix))
+    }
+
     /// The modes that pass and are spelt out without a wildcard.
     pub fn named(&self) -> impl Iterator<Item = &String> {
         self.0.iter().flatten().filter(|name| !name.contains(['*', '?']) && self.allows(name))

@@ -22,6 +22,17 @@ pub fn growth(n: usize) -> f64 {
     (n as f64).sqrt().sqrt()
 }
 
+/// The size below which honest arithmetic on data of this dtype loses relative precision.
+pub fn underflow(data: Dtype) -> f64 {
+    data.accumulator().smallest_normal().max(super::measure::F64_FLOOR)
+}
+
+/// `S(t)`: the budget of a sum of `n` terms, from their sum and the sum of their squares.
+pub fn sum_budget(data: Dtype, n: usize, sum: f64, squares: f64) -> f64 {
+    let subnormal = (n as f64).sqrt() * underflow(data);
+    roundoff(data) * quadrature([growth(n) * (squares + sum * sum).sqrt(), subnormal])
+}
+
 /// How an output's elements are grouped for judging.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slicing {

@@ -1,10 +1,19 @@
 //! From an output, its reference and its budget to a verdict. `docs/verdict.md` states the rule.
+//! Nothing here knows a mode's name.
 
 mod expected;
+mod measure;
+mod yardstick;
 
-pub use expected::{Expected, Region, Slicing, growth, held, held_fold, quadrature, roundoff};
+use rayon::prelude::*;
 
-use crate::report::OutputResult;
+pub use expected::{
+    Expected, Region, Slicing, growth, held, held_fold, quadrature, roundoff, sum_budget, underflow,
+};
+pub use yardstick::{SLICE_LIMIT, Yardstick};
+
+use crate::case::{Blend, Case};
+use crate::report::{Arithmetic, OutputResult, Verdict};
 use crate::tensor::Tensors;
 
 /// The version of the rule. Verdicts under different versions do not compare.
@@ -21,3 +30,70 @@ pub enum Reference {
 pub trait Check: Send + Sync {
     fn judge(&self, inputs: &Tensors, outputs: &Tensors) -> Result<Vec<OutputResult>, String>;
 }
+
+/// A case's inputs with their reference. It serves every mode, layout and library.
+pub struct Judge {
+    pub inputs: Tensors<'static>,
+    yardsticks: Vec<Yardstick>,
+    check: Option<Box<dyn Check>>,
+}
+
+impl Judge {
+    /// For all outputs of the case.
+    pub fn new(case: &Case, inputs: Tensors<'static>) -> Result<Self, String> {
+        let outputs = case.output_slots().into_iter().map(|slot| slot.name).collect();
+        Self::for_region(case, inputs, &Region::new(outputs, case.dtype))
+    }
+
+    pub fn for_region(case: &Case, inputs: Tensors<'static>, region: &Region) -> Result<Self, String> {
+        let (mut values, check) = match case.op().reference(case.pass, &inputs, region)? {
+            Reference::Values(values) => (values, None),
+            Reference::Check(check) => (Vec::new(), Some(check)),
+        };
+        values.retain(|expected| region.wants(expected.name));
+        for expected in &mut values {
+            blend(case, &inputs, expected)?;
+        }
+        Ok(Self { inputs, yardsticks: values.into_iter().map(Yardstick::new).collect(), check })
+    }
+
+    /// The references of the outputs that have a fixed answer.
+    pub fn expected(&self) -> impl Iterator<Item = &Expected> {
+        self.yardsticks.iter().map(|yardstick| &yardstick.expected)
+    }
+
+    /// Judges outputs in logical order. An error means that bnaudit itself is at fault.
+    pub fn judge(&self, outputs: &Tensors, arithmetic: Arithmetic) -> Result<Vec<OutputResult>, String> {
+        match &self.check {
+            Some(check) => check.judge(&self.inputs, outputs),
+            None => (self.yardsticks.iter())
+                .map(|yardstick| yardstick.judge(outputs.need(yardstick.expected.name)?, arithmetic))
+                .collect(),
+        }
+    }
+}
+
+/// The worst verdict of the judged outputs. With none, nothing was looked at.
+pub fn verdict(outputs: &[OutputResult]) -> Verdict {
+    let judged = outputs.iter().map(|output| output.verdict).filter(|verdict| verdict.is_judged());
+    judged.max().unwrap_or(Verdict::Skipped)
+}
+
+/// `alpha · value + beta · old`. Each term is rounded twice: its factor to f32, then the product.
+fn blend(case: &Case, inputs: &Tensors, expected: &mut Expected) -> Result<(), String> {
+    let outputs = case.op().outputs(case.pass);
+    let output = outputs.iter().find(|output| output.name == expected.name && output.blended);
+    let Some(output) = output.filter(|_| case.blend != Blend::NONE) else { return Ok(()) };
+    let old = case.old_name(output).map(|name| inputs.need(&name)).transpose()?;
+    let old = old.map(|old| expected.held(old));
+    let (Blend { alpha, beta }, u) = (case.blend, roundoff(case.dtype));
+    let elements = expected.value.par_iter_mut().zip(&mut expected.arithmetic).enumerate();
+    elements.for_each(|(i, (value, budget))| {
+        let (new, old) = (alpha * *value, old.as_ref().map_or(0.0, |old| beta * old.get(i)));
+        (*value, *budget) = (new + old, quadrature([alpha * *budget, u * new, u * new, u * old, u * old]));
+    });
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests;

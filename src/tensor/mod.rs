@@ -4,6 +4,7 @@ pub mod bundle;
 mod dtype;
 mod fill;
 mod layout;
+mod slices;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use rayon::prelude::*;
 pub use dtype::Dtype;
 pub use fill::{Distribution, Fill, Stream, mix};
 pub use layout::Layout;
+pub use slices::{BLOCK, Slices};
 
 /// Elements that one parallel task converts.
 const CHUNK: usize = 1 << 13;

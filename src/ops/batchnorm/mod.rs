@@ -2,5 +2,6 @@
 
 mod problem;
 mod reference;
+mod statistics;
 
 pub use problem::Batchnorm;

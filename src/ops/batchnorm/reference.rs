@@ -1,8 +1,150 @@
-use super::Batchnorm;
-use crate::case::Pass;
-use crate::judge::{Reference, Region};
-use crate::tensor::Tensors;
+//! Batchnorm in f64, with the budgets of `docs/verdict.md`.
 
-pub fn compute(_: &Batchnorm, _: Pass, _: &Tensors, _: &Region) -> Result<Reference, String> {
-    Err("no reference".into())
+use super::Batchnorm;
+use super::statistics::{Gradients, Known, Moments, Normaliser};
+use crate::case::Pass;
+use crate::judge::{Expected, Reference, Region, Slicing, held, held_fold, quadrature, roundoff};
+use crate::tensor::{Fold, Slices, Tensor, Tensors};
+
+pub fn compute(problem: &Batchnorm, pass: Pass, inputs: &Tensors, region: &Region) -> Result<Reference, String> {
+    let x = inputs.need("x")?;
+    let lanes = region.lanes(&problem.shape, problem.fold());
+    let layer = Layer { problem, inputs, x, lanes, u: roundoff(x.dtype) };
+    let channels = Slices::Channels(problem.fold());
+    let batch = || channels.each(|channel| Moments::of(x, channels, channel, problem.eps));
+    let mut outputs = Vec::new();
+    let normalisers: Vec<Normaliser> = match pass {
+        Pass::Forward | Pass::Backward => {
+            let moments = batch();
+            let normalisers: Vec<_> = moments.iter().map(|m| m.normaliser(problem.eps, layer.u)).collect();
+            if pass == Pass::Forward {
+                let inv_std = normalisers.iter().map(|n| Known { value: n.r, error: n.r * n.rho });
+                outputs.push(layer.vector("mean", moments.iter().map(|m| m.mean)));
+                outputs.push(layer.vector("inv_std", inv_std));
+                outputs.extend(layer.running_outputs(&layer.running(&moments, 1)?));
+            }
+            normalisers
+        }
+        _ => {
+            let running = if pass == Pass::TrainThenEval {
+                let running = layer.running(&batch(), problem.steps)?;
+                outputs.extend(layer.running_outputs(&running));
+                running
+            } else {
+                layer.stored_statistics()?
+            };
+            running.iter().map(|&[mean, var]| Normaliser::fixed(mean, var, problem.eps, layer.u)).collect()
+        }
+    };
+    if matches!(pass, Pass::Backward | Pass::EvalBackward) {
+        let (dy, training) = (inputs.need("dy")?, pass == Pass::Backward);
+        let gradients = channels.each(|c| Gradients::of([x, dy], channels, c, &normalisers[c]));
+        if region.wants("dx") {
+            outputs.push(layer.dx(dy, &normalisers, &gradients, training)?);
+        }
+        outputs.push(layer.vector("dgamma", gradients.iter().map(|g| g.dgamma)));
+        outputs.push(layer.vector("dbeta", gradients.iter().map(|g| g.dbeta)));
+    } else if region.wants("y") {
+        outputs.insert(0, layer.y(&normalisers)?);
+    }
+    Ok(Reference::Values(outputs))
+}
+
+struct Layer<'a> {
+    problem: &'a Batchnorm,
+    inputs: &'a Tensors<'a>,
+    x: &'a Tensor<'a>,
+    lanes: Option<Vec<usize>>,
+    u: f64,
+}
+
+impl Layer<'_> {
+    fn parameter(&self, name: &str) -> Result<Vec<f64>, String> {
+        Ok(self.inputs.need(name)?.to_f64())
+    }
+
+    /// Each channel's running mean and variance, as they were given.
+    fn stored_statistics(&self) -> Result<Vec<[Known; 2]>, String> {
+        let pairs = self.parameter("running_mean")?.into_iter().zip(self.parameter("running_var")?);
+        Ok(pairs.map(|pair| <[f64; 2]>::from(pair).map(|value| Known { value, error: 0.0 })).collect())
+    }
+
+    /// The same after `steps` updates `running = (1 − f)·running + f·batch`.
+    fn running(&self, moments: &[Moments], steps: usize) -> Result<Vec<[Known; 2]>, String> {
+        let (f, n, steps) = (self.problem.momentum, self.problem.fold().lanes() as f64, steps as f64);
+        let (kept, taken) = ((1.0 - f).powf(steps), -(steps * (-f).ln_1p()).exp_m1());
+        // Each step rounds twice, and its error fades by 1 − f with every later step.
+        let rounding = std::f64::consts::SQRT_2 * self.u;
+        let (on_old, on_new) =
+            (steps * (1.0 - f).powf(steps - 1.0), if f > 0.0 { taken * taken / f } else { 0.0 });
+        let update = |old: Known, new: Known| Known {
+            value: kept * old.value + taken * new.value,
+            error: quadrature([taken * new.error, rounding * on_old * old.value, rounding * on_new * new.value]),
+        };
+        let unbiased = |var: Known| Known { value: var.value * n / (n - 1.0), error: var.error * n / (n - 1.0) };
+        let pairs = self.stored_statistics()?.into_iter().zip(moments);
+        Ok(pairs.map(|([mean, var], m)| [update(mean, m.mean), update(var, unbiased(m.var))]).collect())
+    }
+
+    fn running_outputs(&self, running: &[[Known; 2]]) -> [Expected; 2] {
+        [("new_running_mean", 0), ("new_running_var", 1)]
+            .map(|(name, k)| self.vector(name, running.iter().map(|pair| pair[k])))
+    }
+
+    /// y = γ·x̂ + β.
+    fn y(&self, normalisers: &[Normaliser]) -> Result<Expected, String> {
+        let (gamma, beta, u) = (self.parameter("gamma")?, self.parameter("beta")?, self.u);
+        let channels: Vec<_> = (0..gamma.len()).map(|c| (normalisers[c], gamma[c], beta[c])).collect();
+        Ok(self.activation("y", &channels, [self.x], |&(normaliser, gamma, beta), [x]| {
+            let (xhat, xhat_variance) = normaliser.apply(x);
+            (gamma * xhat + beta, (gamma * gamma * xhat_variance + (u * beta).powi(2)).sqrt())
+        }))
+    }
+
+    /// Training: dx = γ·r·(dy − dβ/n − x̂·dγ/n). Eval: dx = γ·r·dy.
+    fn dx(&self, dy: &Tensor, normalisers: &[Normaliser], gradients: &[Gradients], training: bool) -> Result<Expected, String> {
+        let (gamma, n, u) = (self.parameter("gamma")?, self.problem.fold().lanes() as f64, self.u);
+        let mean = |sum: Known| Known { value: sum.value / n, error: sum.error / n };
+        let channel = |c: usize| {
+            let Gradients { dgamma, dbeta } = gradients[c];
+            (normalisers[c], gamma[c] * normalisers[c].r, mean(dgamma), mean(dbeta))
+        };
+        let channels: Vec<_> = (0..gamma.len()).map(channel).collect();
+        if !training {
+            return Ok(self.activation("dx", &channels, [dy], |&(normaliser, scale, ..), [dy]| {
+                (scale * dy, (scale * dy).abs() * quadrature([normaliser.rho, u]))
+            }));
+        }
+        Ok(self.activation("dx", &channels, [self.x, dy], |&(normaliser, scale, dgamma, dbeta), [x, dy]| {
+            let (xhat, xhat_variance) = normaliser.apply(x);
+            let dx = scale * (dy - dbeta.value - xhat * dgamma.value);
+            let inner = (u * dy).powi(2)
+                + dbeta.error.powi(2)
+                + (xhat * dgamma.error).powi(2)
+                + xhat_variance * (dgamma.value.powi(2) + dgamma.error.powi(2));
+            (dx, (scale * scale * inner + (normaliser.rho * dx).powi(2)).sqrt())
+        }))
+    }
+
+    fn activation<C: Sync, const N: usize>(
+        &self,
+        name: &'static str,
+        channels: &[C],
+        tensors: [&Tensor; N],
+        element: impl Fn(&C, [f64; N]) -> (f64, f64) + Sync,
+    ) -> Expected {
+        let (fold, lanes) = (self.problem.fold(), self.lanes.as_deref());
+        let tensors = tensors.map(|tensor| held(tensor, fold, lanes));
+        let (value, arithmetic) =
+            Slices::Channels(held_fold(fold, lanes)).map(channels, tensors.each_ref(), element);
+        let shape = self.problem.shape.clone();
+        // A slice is a channel even where each position has its own statistics.
+        let fold = if lanes.is_some() { fold } else { Fold::channels(&shape) };
+        let (slicing, lanes) = (Slicing::Channels, self.lanes.clone());
+        Expected { name, shape, fold, slicing, lanes, value, arithmetic, tf32_gain: 1.0 }
+    }
+
+    fn vector(&self, name: &'static str, values: impl Iterator<Item = Known>) -> Expected {
+        Expected::vector(name, self.problem.parameter_shape(), values.map(|k| (k.value, k.error)))
+    }
 }

@@ -1,5 +1,6 @@
 //! Dropout.
 
+mod mask;
 mod problem;
 mod reference;
 

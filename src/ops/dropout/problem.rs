@@ -54,6 +54,22 @@ impl Dropout {
         self.shape.iter().enumerate().map(extent).collect()
     }
 
+    /// The index in `mask_shape` of the draw that decides an element.
+    #[inline]
+    pub fn draw(&self, mut index: usize) -> usize {
+        if self.axes.is_empty() {
+            return index;
+        }
+        let (mut draw, mut step) = (0, 1);
+        for (axis, &extent) in self.shape.iter().enumerate().rev() {
+            if !self.axes.contains(&axis) {
+                (draw, step) = (draw + index % extent * step, step * extent);
+            }
+            index /= extent;
+        }
+        draw
+    }
+
     fn operands(&self, names: &[&'static str]) -> Vec<Operand> {
         names.iter().map(|name| Operand::data(name, &self.shape)).collect()
     }

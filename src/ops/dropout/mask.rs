@@ -1,0 +1,180 @@
+//! A dropout mask recovered from outputs, and the tests of its randomness.
+
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use rayon::prelude::*;
+use statrs::distribution::{Binomial, DiscreteCDF};
+
+use super::Dropout;
+use crate::limits;
+use crate::tensor::{BLOCK, Fold, Tensor};
+
+/// The chance that a sound generator fails one kind of test. An audit has at most `CASES` cases,
+/// and a hundred covers its dropout modes times the kinds of test, so fewer than one audit in a
+/// million raises a false alarm. It is fixed, so that a verdict does not depend on the other cases.
+const FALSE_ALARM: f64 = 1e-6 / (100 * limits::CASES) as f64;
+
+/// Nothing shows of a draw whose inputs are all zero.
+const UNKNOWN: u8 = 0;
+const DROPPED: u8 = 1;
+const KEPT: u8 = 2;
+
+/// One state per independent draw.
+pub struct Mask {
+    problem: Dropout,
+    shape: Vec<usize>,
+    states: Vec<u8>,
+    p: f64,
+}
+
+/// Trials, and how many of them hit.
+type Count = [u64; 2];
+
+fn add(a: Count, b: Count) -> Count {
+    [a[0] + b[0], a[1] + b[1]]
+}
+
+impl Mask {
+    /// Reads the mask off (input, output) pairs. A later pair only fills in what is still unknown.
+    pub fn recover(problem: &Dropout, p: f64, pairs: &[[&Tensor; 2]]) -> Self {
+        let shape = problem.mask_shape();
+        let states = vec![UNKNOWN; shape.iter().product()];
+        let mut mask = Self { problem: problem.clone(), shape, states, p };
+        for [input, output] in pairs {
+            let seen: Vec<AtomicU8> = mask.states.par_iter().map(|_| AtomicU8::new(UNKNOWN)).collect();
+            (0..input.len()).into_par_iter().step_by(BLOCK).for_each(|start| {
+                let (len, mut inputs, mut outputs) = (BLOCK.min(input.len() - start), [0.0; BLOCK], [0.0; BLOCK]);
+                input.read(start, &mut inputs[..len]);
+                output.read(start, &mut outputs[..len]);
+                for i in (0..len).filter(|&i| inputs[i] != 0.0 && inputs[i].is_finite()) {
+                    let state = if outputs[i] == 0.0 { DROPPED } else { KEPT };
+                    match problem.draw(start + i) {
+                        draw if problem.axes.is_empty() => seen[draw].store(state, Ordering::Relaxed),
+                        draw => _ = seen[draw].fetch_max(state, Ordering::Relaxed),
+                    }
+                }
+            });
+            let unknown = mask.states.par_iter_mut().zip(seen).filter(|pair| *pair.0 == UNKNOWN);
+            unknown.for_each(|(state, seen)| *state = seen.into_inner());
+        }
+        mask
+    }
+
+    /// Whether an element must be kept. At p = 0 and 1 the output has no say.
+    pub fn keeps(&self, index: usize) -> bool {
+        self.p == 0.0 || self.p < 1.0 && self.states[self.problem.draw(index)] == KEPT
+    }
+
+    /// The first failed test of the keep rates and of independence between neighbours.
+    pub fn flaw(&self) -> Option<String> {
+        if self.p == 0.0 || self.p == 1.0 {
+            return None;
+        }
+        let kept = |states: &[u8]| {
+            let known = states.iter().filter(|&&state| state != UNKNOWN).count();
+            [known as u64, states.iter().filter(|&&state| state == KEPT).count() as u64]
+        };
+        let wrong_rate = |place: String, [trials, hits]: Count| {
+            let (found, right) = (hits as f64 / trials as f64, 1.0 - self.p);
+            format!("the mask keeps {found:.4} of {place}, not {right:.4}")
+        };
+        let overall = self.states.par_chunks(1 << 16).map(kept).reduce(Count::default, add);
+        if rejects(overall, 1.0 - self.p, 1) {
+            return Some(wrong_rate("all elements".into(), overall));
+        }
+        let rank = self.shape.len();
+        for axis in (0..rank).filter(|&axis| self.shape[axis] > 1) {
+            let Fold { outer, mid, inner } = Fold::around(&self.shape, axis);
+            let run = |o: usize, m: usize| &self.states[(o * mid + m) * inner..][..inner];
+            let slice = |m| (m, (0..outer).map(|o| kept(run(o, m))).fold([0; 2], add));
+            let uneven = |(_, count): &(usize, Count)| rejects(*count, 1.0 - self.p, mid * rank);
+            if let Some((m, count)) = (0..mid).into_par_iter().map(slice).find_first(uneven) {
+                return Some(wrong_rate(format!("slice {m} along axis {axis}"), count));
+            }
+            // Pairs that share no element are independent trials, so even and odd ones go apart.
+            for first in [0, 1] {
+                let pairs = (mid - first) / 2;
+                let pair = |i| (i / pairs, first + i % pairs * 2);
+                let counts = (0..outer * pairs).into_par_iter().with_min_len(1 + 4096 / inner).map(pair);
+                let counts = counts.map(|(o, m)| self.coincidences(run(o, m), run(o, m + 1)));
+                if rejects(counts.reduce(Count::default, add), self.coincidence(), 2 * rank) {
+                    return Some(format!("neighbours along axis {axis} are not independent"));
+                }
+            }
+        }
+        None
+    }
+
+    pub fn is_independent_of(&self, other: &Self) -> bool {
+        let pieces = self.states.par_chunks(1 << 16).zip(other.states.par_chunks(1 << 16));
+        let count = pieces.map(|(a, b)| self.coincidences(a, b)).reduce(Count::default, add);
+        self.p == 0.0 || self.p == 1.0 || !rejects(count, self.coincidence(), 1)
+    }
+
+    pub fn equals(&self, other: &Self) -> bool {
+        self.states == other.states
+    }
+
+    /// How often two draws both have the rarer outcome, which shows dependence best.
+    fn coincidences(&self, a: &[u8], b: &[u8]) -> Count {
+        let rare = if self.p < 0.5 { DROPPED } else { KEPT };
+        let pair = |(&a, &b)| [a != UNKNOWN && b != UNKNOWN, a == rare && b == rare].map(u64::from);
+        a.iter().zip(b).map(pair).fold([0; 2], add)
+    }
+
+    /// The chance of that for independent draws.
+    fn coincidence(&self) -> f64 {
+        self.p.min(1.0 - self.p).powi(2)
+    }
+}
+
+/// An exact two-sided binomial test, as one of `tests` that share a false-alarm rate.
+fn rejects([trials, hits]: Count, chance: f64, tests: usize) -> bool {
+    let mean = trials as f64 * chance;
+    // Near the mean nothing is rejected, and the tail's series converges slowly there.
+    if (hits as f64 - mean).powi(2) <= 16.0 * mean * (1.0 - chance) {
+        return false;
+    }
+    Binomial::new(chance, trials).is_ok_and(|law| {
+        let tail = if (hits as f64) < mean { law.cdf(hits) } else { law.sf(hits - 1) };
+        2.0 * tail * (tests as f64) < FALSE_ALARM
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tensor::{Dtype, Stream};
+
+    fn mask(kept: impl Fn(usize) -> bool + Sync) -> Mask {
+        let problem = Dropout { shape: vec![32, 16, 64], p: 0.3, axes: Vec::new(), always: false };
+        let x = Tensor::from_fn(Dtype::F32, &problem.shape, |i| (i % 7) as f64);
+        let y = Tensor::from_fn(Dtype::F32, &problem.shape, |i| x.get(i) * f64::from(kept(i)));
+        Mask::recover(&problem, 0.3, &[[&x, &y]])
+    }
+
+    #[test]
+    fn each_kind_of_bad_mask_is_named() {
+        let draw = |i| Stream::new(3, "mask").uniform(i);
+        let sound = mask(|i| draw(i) >= 0.3);
+        assert_eq!(sound.flaw(), None);
+        let flaw = |mask: Mask| mask.flaw().unwrap();
+        assert!(flaw(mask(|i| draw(i) >= 0.33)).contains("of all elements"));
+        let one_channel = |i| if i / 64 % 16 == 5 { 0.42 } else { 0.3 };
+        assert!(flaw(mask(|i| draw(i) >= one_channel(i))).contains("slice 5 along axis 1"));
+        assert!(flaw(mask(|i| draw(i / 2) >= 0.3)).contains("neighbours along axis 2"));
+        assert!(flaw(mask(|i| draw((i + 1024) / 2048 * 1024 + i % 1024) >= 0.3)).contains("neighbours along axis 0"));
+        assert!(sound.is_independent_of(&mask(|i| draw(i + 100_000) >= 0.3)));
+        assert!(!sound.is_independent_of(&mask(|i| draw(i + i % 2 * 100_000) >= 0.3)));
+    }
+
+    #[test]
+    fn the_test_has_its_stated_level_at_any_size() {
+        // A level of 5e-14 is 7.5 standard deviations.
+        for trials in [1u64 << 16, 1 << 24, 1 << 33] {
+            let at = |z: f64| [trials, (trials as f64 / 2.0 + z * (trials as f64).sqrt() / 2.0) as u64];
+            assert!(!rejects(at(7.3), 0.5, 1) && !rejects(at(-7.3), 0.5, 1));
+            assert!(rejects(at(7.7), 0.5, 1) && rejects(at(-7.7), 0.5, 1));
+        }
+    }
+}

@@ -57,7 +57,9 @@ impl Dice {
                 let (batch, rank) = (self.pick(&[1, 2, 3, 8, 33]), self.between(1, 4));
                 let (sizes, eps) = (self.sizes(rank, 1, 9), self.pick(&[1e-5, 1e-3]));
                 let (momentum, steps) = (self.pick(&[0.01, 0.1, 1.0]), self.between(1, 300));
-                format!("op={op},shape={batch}x{sizes},per_activation={flag},eps={eps},momentum={momentum},steps={steps}")
+                format!(
+                    "op={op},shape={batch}x{sizes},per_activation={flag},eps={eps},momentum={momentum},steps={steps}"
+                )
             }
             "conv" => {
                 let (rank, groups) = (self.between(1, 3), self.between(1, 3));
@@ -96,7 +98,8 @@ impl Dice {
         let problem = self.problem(op);
         let base: Case = problem.parse().unwrap();
         let pass = self.pick(&[base.op().standard_passes(), base.op().extra_passes()].concat());
-        let family = FAMILIES.iter().filter(|family| op == "softmax" || !family.name.contains("masked"));
+        let family =
+            FAMILIES.iter().filter(|family| op == "softmax" || !family.name.contains("masked"));
         let id = format!(
             "{problem},pass={pass},dtype={},layout={},inputs={},seed={}",
             self.pick(&["f32", "f16", "bf16", "f64"]),

@@ -15,7 +15,15 @@ use crate::text;
 const PARAMETERS: [(&str, (&[(&str, &str)], &[&str])); 4] = [
     (
         "batchnorm",
-        (&[("training", "true"), ("eps", "1e-5"), ("momentum", "0.1"), ("per_activation", "false")], &[]),
+        (
+            &[
+                ("training", "true"),
+                ("eps", "1e-5"),
+                ("momentum", "0.1"),
+                ("per_activation", "false"),
+            ],
+            &[],
+        ),
     ),
     (
         "conv",
@@ -72,9 +80,13 @@ impl Recording {
         let is_eval = |pass: &Pass| matches!(pass, Pass::EvalForward | Pass::EvalBackward);
         let passes = match (&problem, training.unwrap_or(true)) {
             (Problem::Dropout(_), false) => vec![Pass::EvalForward],
-            (_, training) => {
-                problem.op().standard_passes().iter().copied().filter(|p| is_eval(p) != training).collect()
-            }
+            (_, training) => problem
+                .op()
+                .standard_passes()
+                .iter()
+                .copied()
+                .filter(|p| is_eval(p) != training)
+                .collect(),
         };
         let absent = usual.iter().filter(|parameter| !bundle.metadata.contains_key(parameter.0));
         let recording = Self {
@@ -130,7 +142,9 @@ impl Recording {
             names.retain(|name| self.has(name) && !seen.contains(name));
             for name in &names {
                 if let Some(input) = op.needs(pass, name).iter().find(|input| !self.has(input)) {
-                    return Err(format!("`{name}` cannot be judged without `{input}`. Save it too"));
+                    return Err(format!(
+                        "`{name}` cannot be judged without `{input}`. Save it too"
+                    ));
                 }
             }
             seen.extend(&names);
@@ -138,7 +152,9 @@ impl Recording {
                 stored.insert(0, (pass, names.into_iter().map(str::to_owned).collect()));
             }
         }
-        let unjudged = |name: &&String| !seen.contains(&name.as_str()) && !op.input_names().contains(&name.as_str());
+        let unjudged = |name: &&String| {
+            !seen.contains(&name.as_str()) && !op.input_names().contains(&name.as_str())
+        };
         match self.bundle.tensors.keys().find(unjudged) {
             Some(name) => Err(format!("`{name}` is no output when training=false. Remove it")),
             None if stored.is_empty() => Err("holds no output to judge. Save y or dx too".into()),
@@ -160,7 +176,8 @@ impl Recording {
 
     /// The layout that the tensors had, or all that differ.
     pub fn layouts(&self) -> Vec<Layout> {
-        let all = if self.problem.op().shape().len() > 2 { &Layout::ALL } else { &Layout::ALL[..1] };
+        let all =
+            if self.problem.op().shape().len() > 2 { &Layout::ALL } else { &Layout::ALL[..1] };
         self.layout.map_or(all.to_vec(), |layout| vec![layout])
     }
 
@@ -193,7 +210,9 @@ fn describe_shapes(bundle: &Bundle, op: &str, fields: &mut Fields) -> Result<Dty
             let filter = [vec![channels], vec![1; any.shape.len() - 1]].concat();
             fields.set("filter", dims_text(&filter));
             fields.set("groups", channels.to_string());
-            for (key, value) in [("stride", "1"), ("padding", "0"), ("padding_end", "0"), ("output_padding", "0")] {
+            for (key, value) in
+                [("stride", "1"), ("padding", "0"), ("padding_end", "0"), ("output_padding", "0")]
+            {
                 fields.set(key, value);
             }
         }
@@ -205,6 +224,7 @@ fn describe_shapes(bundle: &Bundle, op: &str, fields: &mut Fields) -> Result<Dty
 
 fn arithmetic(name: &str) -> Result<Arithmetic, String> {
     use Arithmetic::{Native, Tf32};
-    let table = [("tf32", Tf32), ("native", Native), ("f32", Native), ("fp32", Native), ("f64", Native)];
+    let table =
+        [("tf32", Tf32), ("native", Native), ("f32", Native), ("fp32", Native), ("f64", Native)];
     fields::named("arithmetic", &table, name)
 }

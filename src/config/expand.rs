@@ -43,9 +43,12 @@ impl Expander<'_> {
         };
         let cases = cases.map_err(|FieldError { key, cause }| match key.contains('.') {
             true => FieldError::new("inputs", format!("`{}`: {cause}", text::excerpt(&key))),
-            false => FieldError::new(PLURALS.iter().find(|p| p.1 == key).map_or(&key, |p| p.0), cause),
+            false => {
+                FieldError::new(PLURALS.iter().find(|p| p.1 == key).map_or(&key, |p| p.0), cause)
+            }
         })?;
-        let list = |key, list: &Option<Many<_>>| at(key, list.as_ref().map(Many::texts).transpose());
+        let list =
+            |key, list: &Option<Many<_>>| at(key, list.as_ref().map(Many::texts).transpose());
         let (modes, used) = (list("modes", block.modes)?, list("used", block.used)?);
         let name = at("name", block.name.as_ref().map(|name| name.text()).transpose())?;
         let calls = block.calls.as_ref().map(|calls| fields::integer(&calls.text()?));
@@ -60,7 +63,11 @@ impl Expander<'_> {
         Ok(cases.into_iter().map(entry).collect())
     }
 
-    fn seeded(&mut self, op: &str, block: &mut Block) -> Result<Vec<(Case, Option<String>)>, FieldError> {
+    fn seeded(
+        &mut self,
+        op: &str,
+        block: &mut Block,
+    ) -> Result<Vec<(Case, Option<String>)>, FieldError> {
         let mut axes = vec![vec![vec![("op".to_owned(), op.to_owned())]]];
         axes.extend(given(&block.problem)?);
         let first = Problem::parse(&mut to_fields(axes.iter().flat_map(|axis| axis.first())))?;
@@ -92,7 +99,11 @@ impl Expander<'_> {
         };
         axes.push(inputs.clone());
         let cases = self.multiply(axes, block, Vec::new())?;
-        Ok(cases.into_iter().filter(|case| !repeats_normal(case)).map(|case| (case, None)).collect())
+        Ok(cases
+            .into_iter()
+            .filter(|case| !repeats_normal(case))
+            .map(|case| (case, None))
+            .collect())
     }
 
     fn recorded(
@@ -217,7 +228,9 @@ fn fills(entry: &Value) -> Result<Choice, String> {
             Value::String(name) => choice.push((format!("{tensor}.dist"), name.clone())),
             _ => {
                 let tensor = text::excerpt(tensor);
-                return Err(format!("`{tensor}` is no fill. Write {{ x = {{ mean = 0, std = 1 }} }}"));
+                return Err(format!(
+                    "`{tensor}` is no fill. Write {{ x = {{ mean = 0, std = 1 }} }}"
+                ));
             }
         }
     }

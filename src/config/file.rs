@@ -14,6 +14,9 @@ pub struct ConfigFile {
     /// For editors. It is ignored.
     #[serde(rename = "$schema", skip_serializing)]
     pub schema: Option<String>,
+    /// Free text. `bnaudit import` lists here what it could not turn into cases.
+    #[serde(skip_serializing)]
+    pub notes: Option<Many<Text>>,
     /// The seed of all inputs. Default 1.
     pub seed: Option<One<Whole>>,
     /// `cuda`, `cuda:N`, `host` or `auto`. Default `cuda`.

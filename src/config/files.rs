@@ -49,7 +49,8 @@ impl Files {
     /// The SHA-256 of each file.
     pub fn hashes(&self) -> Result<BTreeMap<String, String>> {
         let hash = |(name, path): (&String, &PathBuf)| {
-            let hash = sha256(path).map_err(|e| Error::in_file(path, format!("cannot be read: {e}")));
+            let hash =
+                sha256(path).map_err(|e| Error::in_file(path, format!("cannot be read: {e}")));
             Ok((name.clone(), hash?))
         };
         self.paths.par_iter().map(hash).collect()

@@ -166,7 +166,8 @@ impl Suite {
             let bad = |cause| document.error(&["kernels".into(), Step::Index(index)], cause);
             let (name, path) = suite.files.add(&spec.file).map_err(bad)?;
             spec.file = name;
-            let source = text::read_file(&path, limits::CONFIG_BYTES).map_err(|e| bad(e.message))?;
+            let source =
+                text::read_file(&path, limits::CONFIG_BYTES).map_err(|e| bad(e.message))?;
             suite.kernels.push(spec.resolve(source).map_err(bad)?);
         }
         suite.resolved = serde_json::to_value(&file).ok();
@@ -209,11 +210,18 @@ impl TopLevel<'_> {
         ) -> impl FnOnce(&str) -> Result<T, String> {
             move |text| match parse(text)? {
                 value if range.contains(&value) => Ok(value),
-                value => Err(format!("{value} is out of range. Use {} to {}", range.start(), range.end())),
+                value => Err(format!(
+                    "{value} is out of range. Use {} to {}",
+                    range.start(),
+                    range.end()
+                )),
             }
         }
-        let table =
-            [("default", Knobs::Default), ("heuristics", Knobs::Heuristics), ("sweep", Knobs::Sweep)];
+        let table = [
+            ("default", Knobs::Default),
+            ("heuristics", Knobs::Heuristics),
+            ("sweep", Knobs::Sweep),
+        ];
         let knobs = |name: &str| fields::named("choice of knobs", &table, name);
         let whole = |range| within(range, fields::integer::<usize>);
         let Settings { repeats, timeout, knobs: usual, sweep_limit, guard_bytes, .. } =
@@ -223,9 +231,23 @@ impl TopLevel<'_> {
             repeats: self.value("repeats", &mut file.repeats, repeats, whole(1..=1000))?,
             timeout: self.value("timeout", &mut file.timeout, timeout, seconds)?,
             knobs: self.value("knobs", &mut file.knobs, usual, knobs)?,
-            sweep_limit: self.value("sweep_limit", &mut file.sweep_limit, sweep_limit, whole(1..=1000))?,
-            guard_bytes: self.value("guard_bytes", &mut file.guard_bytes, guard_bytes, whole(0..=1 << 24))?,
-            workspace_limit: self.optional("workspace_limit", &file.workspace_limit, fields::bytes)?,
+            sweep_limit: self.value(
+                "sweep_limit",
+                &mut file.sweep_limit,
+                sweep_limit,
+                whole(1..=1000),
+            )?,
+            guard_bytes: self.value(
+                "guard_bytes",
+                &mut file.guard_bytes,
+                guard_bytes,
+                whole(0..=1 << 24),
+            )?,
+            workspace_limit: self.optional(
+                "workspace_limit",
+                &file.workspace_limit,
+                fields::bytes,
+            )?,
         })
     }
 }

@@ -10,7 +10,17 @@ macro_rules! suites {
 }
 
 /// Names with their TOML. Each starts with a comment line that describes it.
-pub const SUITES: &[(&str, &str)] = &suites!("smoke", "default", "full");
+pub const SUITES: &[(&str, &str)] = &suites!(
+    "smoke",
+    "default",
+    "full",
+    "resnet50",
+    "resnext101",
+    "r2plus1d",
+    "mobilenet",
+    "transformer",
+    "incidents"
+);
 
 /// What `bnaudit init` writes.
 pub const STARTER: &str = include_str!("../../configs/starter.toml");

@@ -80,10 +80,16 @@ fn errors_name_the_file_the_place_the_cause_and_the_fix() {
     let deep = format!("seed = {}", "[".repeat(100_000));
     let deep_json = format!("{{\"seed\": {}", "[".repeat(100_000));
     for (text, parts) in [
-        ("[[conv]]\nshapes = [1, 1, 4]\n\nfliter = 3", &["my.toml:4: conv[0].fliter", "mean `filter`?"][..]),
+        (
+            "[[conv]]\nshapes = [1, 1, 4]\n\nfliter = 3",
+            &["my.toml:4: conv[0].fliter", "mean `filter`?"][..],
+        ),
         ("[[conv]]\nshapes = [1, 1, 4]", &["my.toml:1: conv[0].filter: is required"]),
         ("[[softmax]]\ndtypes = 'f32'", &["softmax[0].shapes: is required"]),
-        ("[[softmax]]\nshapes = [4]\ndtypes = ['f32', 'fp61']", &["my.toml:3", "unknown dtype `fp61`"]),
+        (
+            "[[softmax]]\nshapes = [4]\ndtypes = ['f32', 'fp61']",
+            &["my.toml:3", "unknown dtype `fp61`"],
+        ),
         ("[[softmax]]\nshapes = [4]\ndtypes = []", &["my.toml:3", "empty list"]),
         ("[[softmax]]\nshapes = [4, -4]", &["my.toml:2", "negative"]),
         ("[[softmax]]\nshapes = [4]\ninputs = [{ x = { sdt = 1 } }]", &[":3", "mean `std`?"]),

@@ -92,18 +92,23 @@ pub fn measure(actual: &[f64], reference: &[f64], arithmetic: &[f64], limits: &L
         return tally;
     }
     let elements = actual.iter().zip(reference).zip(arithmetic);
-    let tallies = elements.map(|((&actual, &reference), &a)| measure_any(actual, reference, a, limits));
+    let tallies =
+        elements.map(|((&actual, &reference), &a)| measure_any(actual, reference, a, limits));
     tallies.fold(Tally::default(), Tally::merge)
 }
 
 /// One element that may be NaN, Inf or close to overflow.
 fn measure_any(actual: f64, reference: f64, arithmetic: f64, limits: &Limits) -> Tally {
-    let counts = Tally { nan: actual.is_nan().into(), inf: actual.is_infinite().into(), ..Tally::default() };
+    let counts =
+        Tally { nan: actual.is_nan().into(), inf: actual.is_infinite().into(), ..Tally::default() };
     if reference.is_nan() {
         return Tally { unjudged: 1, ..counts };
     }
-    let slack = if reference.is_finite() { ARITHMETIC_LIMIT * limits.gain * arithmetic } else { 0.0 };
-    if !(slack * slack).is_finite() || reference.is_finite() && (reference * reference).is_infinite() {
+    let slack =
+        if reference.is_finite() { ARITHMETIC_LIMIT * limits.gain * arithmetic } else { 0.0 };
+    if !(slack * slack).is_finite()
+        || reference.is_finite() && (reference * reference).is_infinite()
+    {
         return Tally { bad_budgets: 1, ..counts };
     }
     let may_overflow = limits.dtype.round(reference.abs() + slack).is_infinite();
@@ -121,11 +126,19 @@ const LANES: usize = 8;
 
 /// The vectorised kernel. It also gives the largest value that an honest result could take.
 #[multiversion::multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
-fn measure_finite(actual: &[f64], reference: &[f64], arithmetic: &[f64], limits: &Limits) -> (Tally, f64) {
+fn measure_finite(
+    actual: &[f64],
+    reference: &[f64],
+    arithmetic: &[f64],
+    limits: &Limits,
+) -> (Tally, f64) {
     let kernel = Kernel::new(limits);
     let mut lanes = Lanes::default();
-    let (actuals, references, budgets) =
-        (actual.as_chunks::<LANES>(), reference.as_chunks::<LANES>(), arithmetic.as_chunks::<LANES>());
+    let (actuals, references, budgets) = (
+        actual.as_chunks::<LANES>(),
+        reference.as_chunks::<LANES>(),
+        arithmetic.as_chunks::<LANES>(),
+    );
     for ((actual, reference), arithmetic) in actuals.0.iter().zip(references.0).zip(budgets.0) {
         for lane in 0..LANES {
             kernel.add(&mut lanes, lane, actual[lane], reference[lane], arithmetic[lane]);
@@ -148,7 +161,11 @@ fn measure_finite(actual: &[f64], reference: &[f64], arithmetic: &[f64], limits:
         magnitude,
         max_error,
         max_ulps: max_ulps / (2.0 * kernel.roundoff),
-        worst: if destroying > 1.0 { Badness::Destroying(destroying) } else { Badness::Measured(over) },
+        worst: if destroying > 1.0 {
+            Badness::Destroying(destroying)
+        } else {
+            Badness::Measured(over)
+        },
         ..Tally::default()
     };
     (tally, reach)
@@ -182,8 +199,9 @@ impl Kernel {
     #[inline(always)]
     fn add(&self, lanes: &mut Lanes, lane: usize, actual: f64, reference: f64, arithmetic: f64) {
         const EXPONENT: u64 = 0x7ff << 52;
-        let Limits { gain, median_arithmetic, median_value, least_scale, destroying_budgets, .. } =
-            self.limits;
+        let Limits {
+            gain, median_arithmetic, median_value, least_scale, destroying_budgets, ..
+        } = self.limits;
         let (error, size) = (actual - reference, reference.abs());
         let normal = larger(size, self.smallest);
         let (a, s) = (gain * arithmetic, self.roundoff * normal);
@@ -192,7 +210,8 @@ impl Kernel {
         let over = error * error / (a_limit * a_limit + s_limit * s_limit);
         let harm = larger(DESTROYING_SHARE * larger(size, least_scale), destroying_budgets * a);
         // 2^-e, where 2^e is the power of two at or below the value.
-        let per_binade = f64::from_bits((0x7fe_u64 << 52).wrapping_sub(normal.to_bits() & EXPONENT));
+        let per_binade =
+            f64::from_bits((0x7fe_u64 << 52).wrapping_sub(normal.to_bits() & EXPONENT));
         let signed = f64::from_bits(error.to_bits() ^ (reference.to_bits() & (1 << 63)));
 
         let sums = [error * error, a * a + s * s, size * size, signed, size];

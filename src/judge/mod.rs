@@ -45,7 +45,11 @@ impl Judge {
         Self::for_region(case, inputs, &Region::new(outputs, case.dtype))
     }
 
-    pub fn for_region(case: &Case, inputs: Tensors<'static>, region: &Region) -> Result<Self, String> {
+    pub fn for_region(
+        case: &Case,
+        inputs: Tensors<'static>,
+        region: &Region,
+    ) -> Result<Self, String> {
         let (mut values, check) = match case.op().reference(case.pass, &inputs, region)? {
             Reference::Values(values) => (values, None),
             Reference::Check(check) => (Vec::new(), Some(check)),
@@ -63,11 +67,17 @@ impl Judge {
     }
 
     /// Judges outputs in logical order. An error means that bnaudit itself is at fault.
-    pub fn judge(&self, outputs: &Tensors, arithmetic: Arithmetic) -> Result<Vec<OutputResult>, String> {
+    pub fn judge(
+        &self,
+        outputs: &Tensors,
+        arithmetic: Arithmetic,
+    ) -> Result<Vec<OutputResult>, String> {
         match &self.check {
             Some(check) => check.judge(&self.inputs, outputs),
             None => (self.yardsticks.iter())
-                .map(|yardstick| yardstick.judge(outputs.need(yardstick.expected.name)?, arithmetic))
+                .map(|yardstick| {
+                    yardstick.judge(outputs.need(yardstick.expected.name)?, arithmetic)
+                })
                 .collect(),
         }
     }
@@ -90,7 +100,8 @@ fn blend(case: &Case, inputs: &Tensors, expected: &mut Expected) -> Result<(), S
     let elements = expected.value.par_iter_mut().zip(&mut expected.arithmetic).enumerate();
     elements.for_each(|(i, (value, budget))| {
         let (new, old) = (alpha * *value, old.as_ref().map_or(0.0, |old| beta * old.get(i)));
-        (*value, *budget) = (new + old, quadrature([alpha * *budget, u * new, u * new, u * old, u * old]));
+        (*value, *budget) =
+            (new + old, quadrature([alpha * *budget, u * new, u * new, u * old, u * old]));
     });
     Ok(())
 }

@@ -5,21 +5,37 @@ use crate::tensor::{Dtype, Fold, Stream, Tensor};
 use crate::testing::Dice;
 
 /// Judges two slices of 1000 f32 elements, each with an arithmetic budget of 1e-6.
-fn judged(slicing: Slicing, reference: fn(usize) -> f64, error: impl Fn(usize) -> f64 + Sync) -> OutputResult {
+fn judged(
+    slicing: Slicing,
+    reference: fn(usize) -> f64,
+    error: impl Fn(usize) -> f64 + Sync,
+) -> OutputResult {
     let actual = Tensor::from_fn(Dtype::F32, &[2, 1000], |i| reference(i) + error(i));
-    yardstick(slicing, (0..2000).map(reference).collect(), 1e-6).judge(&actual, Arithmetic::Native).unwrap()
+    yardstick(slicing, (0..2000).map(reference).collect(), 1e-6)
+        .judge(&actual, Arithmetic::Native)
+        .unwrap()
 }
 
 fn yardstick(slicing: Slicing, value: Vec<f64>, budget: f64) -> Yardstick {
     let shape = vec![2, value.len() / 2];
     let fold = Fold::around(&shape, usize::from(slicing != Slicing::Channels));
     let arithmetic = vec![budget; value.len()];
-    Yardstick::new(Expected { name: "y", shape, fold, slicing, lanes: None, value, arithmetic, tf32_gain: 100.0 })
+    Yardstick::new(Expected {
+        name: "y",
+        shape,
+        fold,
+        slicing,
+        lanes: None,
+        value,
+        arithmetic,
+        tf32_gain: 100.0,
+    })
 }
 
 #[test]
 fn a_slice_is_degraded_above_four_budgets_and_destroys_at_one_percent() {
-    let verdict = |error| judged(Slicing::Channels, |_| 1.0, |i| if i < 1000 { 0.0 } else { error });
+    let verdict =
+        |error| judged(Slicing::Channels, |_| 1.0, |i| if i < 1000 { 0.0 } else { error });
     assert_eq!(verdict(3.8e-6).verdict, Verdict::Ok);
     assert_eq!(verdict(4.2e-6).verdict, Verdict::Degraded);
     assert_eq!(verdict(0.009).verdict, Verdict::Degraded);
@@ -60,7 +76,9 @@ fn nan_and_overflow_follow_the_reference() {
     const INF: f64 = f64::INFINITY;
     let verdict = |reference, budget, actual| {
         let actual = Tensor::from_values(Dtype::F16, &[2, 1], &[1.0, actual]);
-        yardstick(Slicing::Rows, vec![1.0, reference], budget).judge(&actual, Arithmetic::Native).map(|r| r.verdict)
+        yardstick(Slicing::Rows, vec![1.0, reference], budget)
+            .judge(&actual, Arithmetic::Native)
+            .map(|r| r.verdict)
     };
     for (reference, actual, right) in [
         (1.0, f64::NAN, Verdict::Destroying),
@@ -83,8 +101,13 @@ fn nan_and_overflow_follow_the_reference() {
 #[test]
 fn only_a_declaration_widens_the_budget() {
     let actual = Tensor::from_fn(Dtype::F32, &[2, 8], |_| 1.0001);
-    let verdict = |declared| yardstick(Slicing::Rows, vec![1.0; 16], 1e-6).judge(&actual, declared).unwrap().verdict;
-    assert_eq!((verdict(Arithmetic::Native), verdict(Arithmetic::Tf32)), (Verdict::Degraded, Verdict::Ok));
+    let verdict = |declared| {
+        yardstick(Slicing::Rows, vec![1.0; 16], 1e-6).judge(&actual, declared).unwrap().verdict
+    };
+    assert_eq!(
+        (verdict(Arithmetic::Native), verdict(Arithmetic::Tf32)),
+        (Verdict::Degraded, Verdict::Ok)
+    );
 }
 
 fn reference(case: &Case, inputs: &Tensors<'static>, name: &str) -> Vec<f64> {
@@ -102,22 +125,33 @@ fn backward_references_match_finite_differences() {
             _ => ("softmax", "", &["x"]),
         };
         let problem = dice.problem(op);
-        let case = |pass| format!("{problem},dtype=f64,pass={prefix}{pass}").parse::<Case>().unwrap();
+        let case =
+            |pass| format!("{problem},dtype=f64,pass={prefix}{pass}").parse::<Case>().unwrap();
         let (forward, backward) = (case("forward"), case("backward"));
-        let [inputs, gradients] = [&forward, &backward].map(|c| c.make_inputs(&Tensors::default()).unwrap());
+        let [inputs, gradients] =
+            [&forward, &backward].map(|c| c.make_inputs(&Tensors::default()).unwrap());
         let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
         let dy = gradients.need("dy").unwrap().to_f64();
         for name in wrt {
             let tensor = inputs.need(name).unwrap();
-            let direction: Vec<f64> = (0..tensor.len()).map(|i| Stream::new(round, name).normal(i)).collect();
+            let direction: Vec<f64> =
+                (0..tensor.len()).map(|i| Stream::new(round, name).normal(i)).collect();
             let loss = |step: f64| {
                 let mut moved = inputs.clone();
-                moved.insert(name, Tensor::from_fn(Dtype::F64, &tensor.shape, |i| tensor.get(i) + step * direction[i]));
+                moved.insert(
+                    name,
+                    Tensor::from_fn(Dtype::F64, &tensor.shape, |i| {
+                        tensor.get(i) + step * direction[i]
+                    }),
+                );
                 dot(&reference(&forward, &moved, "y"), &dy)
             };
             let numeric = (loss(1e-7) - loss(-1e-7)) / 2e-7;
             let analytic = dot(&reference(&backward, &gradients, &format!("d{name}")), &direction);
-            assert!((numeric - analytic).abs() < 1e-4 * (1.0 + analytic.abs()), "{backward}: d{name} {analytic} against {numeric}");
+            assert!(
+                (numeric - analytic).abs() < 1e-4 * (1.0 + analytic.abs()),
+                "{backward}: d{name} {analytic} against {numeric}"
+            );
         }
     }
 }
@@ -128,9 +162,11 @@ fn references_and_measurements_do_not_depend_on_the_thread_count() {
         let case: Case = id.parse().unwrap();
         let with = |threads| {
             rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| {
-                let judge = Judge::new(&case, case.make_inputs(&Tensors::default()).unwrap()).unwrap();
+                let judge =
+                    Judge::new(&case, case.make_inputs(&Tensors::default()).unwrap()).unwrap();
                 let outputs = crate::backends::host::run("host", &case, &judge.inputs).unwrap();
-                let values: Vec<_> = judge.expected().map(|e| (e.value.clone(), e.arithmetic.clone())).collect();
+                let values: Vec<_> =
+                    judge.expected().map(|e| (e.value.clone(), e.arithmetic.clone())).collect();
                 (values, judge.judge(&outputs, Arithmetic::Native))
             })
         };

@@ -53,7 +53,9 @@ impl Yardstick {
             Slicing::Rows | Slicing::LogRows => Slices::Rows(expected.held_fold()),
         };
         let typical = match expected.slicing {
-            Slicing::Channels | Slicing::Rows => slices.each(|slice| typical(&expected, slices, slice)),
+            Slicing::Channels | Slicing::Rows => {
+                slices.each(|slice| typical(&expected, slices, slice))
+            }
             Slicing::Vector | Slicing::LogRows => Vec::new(),
         };
         Self { expected, slices, typical }
@@ -63,7 +65,10 @@ impl Yardstick {
     pub fn judge(&self, whole: &Tensor, arithmetic: Arithmetic) -> Result<OutputResult, String> {
         let name = self.expected.name;
         if whole.len() != self.expected.fold.len() {
-            return Err(format!("`{name}` has shape {:?}, not {:?}", whole.shape, self.expected.shape));
+            return Err(format!(
+                "`{name}` has shape {:?}, not {:?}",
+                whole.shape, self.expected.shape
+            ));
         }
         let trial = Trial { yardstick: self, actual: self.expected.held(whole), arithmetic };
         let Outcome { mut tally, mut verdict, ratio } =
@@ -82,7 +87,8 @@ impl Yardstick {
         }
         let or_inf = |value: f64| Number(if tally.mismatched > 0 { f64::INFINITY } else { value });
         let share = |part: f64, whole: f64| if part == 0.0 { 0.0 } else { part / whole };
-        let sampled_rows = self.expected.lanes.as_ref().filter(|_| matches!(self.slices, Slices::Rows(_)));
+        let sampled_rows =
+            self.expected.lanes.as_ref().filter(|_| matches!(self.slices, Slices::Rows(_)));
         Ok(OutputResult {
             name: name.to_owned(),
             verdict,
@@ -122,7 +128,8 @@ fn typical(expected: &Expected, slices: Slices, slice: usize) -> [f64; 3] {
             1 => expected.value[index..][..place.len()].chunks(4).for_each(|values| {
                 lanes.iter_mut().zip(values).for_each(|(lane, &value)| *lane += square(value));
             }),
-            _ => (0..place.len()).for_each(|i| lanes[0] += square(expected.value[index + i * stride])),
+            _ => (0..place.len())
+                .for_each(|i| lanes[0] += square(expected.value[index + i * stride])),
         });
         lanes.iter().sum::<f64>()
     };
@@ -236,7 +243,8 @@ impl Trial<'_> {
             let (value, budget) = (expected.value[index], expected.arithmetic[index]);
             measure(&[self.actual.get(index)], &[value], &[budget], &limits).worst >= tally.worst
         };
-        let index = (start..end.min(start + BLOCK)).map(|i| slices.index(slice, i)).find(is_worst)?;
+        let index =
+            (start..end.min(start + BLOCK)).map(|i| slices.index(slice, i)).find(is_worst)?;
         Some(Element {
             index: expected.locate(index),
             actual: Number(self.actual.get(index)),

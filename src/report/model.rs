@@ -81,6 +81,9 @@ pub struct Environment {
     /// The `--case` ids.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cases: Vec<String>,
+    /// The `--fail-on` and `--fail-scope` of the run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub threshold: crate::policy::Threshold,
     /// The config with its defaults filled in. It is a valid JSON config.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config: Option<serde_json::Value>,

@@ -49,7 +49,12 @@ impl Slices {
     /// Cuts some elements of a slice into evenly spaced runs. `visit` gets each run's first
     /// logical index, its stride, and its place among those elements.
     #[inline]
-    pub fn runs(self, slice: usize, of: Range<usize>, mut visit: impl FnMut(usize, usize, Range<usize>)) {
+    pub fn runs(
+        self,
+        slice: usize,
+        of: Range<usize>,
+        mut visit: impl FnMut(usize, usize, Range<usize>),
+    ) {
         let (run, stride) = match self {
             Self::Channels(fold) if fold.inner > 1 => (fold.inner, 1),
             Self::Channels(fold) => (fold.outer, fold.mid),
@@ -160,7 +165,8 @@ impl Slices {
                     Self::Rows(fold) => fold.lane_of(start + at),
                 }];
                 let values: [&[f64]; N] = array::from_fn(|n| &values[n][at..end]);
-                for (i, cells) in firsts[at..end].iter_mut().zip(&mut seconds[at..end]).enumerate() {
+                for (i, cells) in firsts[at..end].iter_mut().zip(&mut seconds[at..end]).enumerate()
+                {
                     (*cells.0, *cells.1) = element(context, array::from_fn(|n| values[n][i]));
                 }
                 at = end;
@@ -184,6 +190,7 @@ fn tree<T: Send>(
     let middle = range.start + range.len().div_ceil(leaf_size) / 2 * leaf_size;
     let left = || tree(range.start..middle, leaf_size, task, leaf, merge);
     let right = || tree(middle..range.end, leaf_size, task, leaf, merge);
-    let (left, right) = if range.len() > task { rayon::join(left, right) } else { (left(), right()) };
+    let (left, right) =
+        if range.len() > task { rayon::join(left, right) } else { (left(), right()) };
     merge(left, right)
 }

@@ -11,11 +11,14 @@ pub fn run<A: NdFloat>(job: &Job<A>, problem: &Batchnorm) -> Result<Results<A>, 
     let (n, eps): (A, A) = (narrow(fold.lanes() as f64), narrow(problem.eps));
     // The sum of `term(index, channel)` over each channel.
     let sums = |term: &dyn Fn(usize, usize) -> A| -> Vec<A> {
-        let terms = |c| (0..fold.lanes()).map(|lane| term(fold.index(lane, c), c)).collect::<Vec<A>>();
+        let terms =
+            |c| (0..fold.lanes()).map(|lane| term(fold.index(lane, c), c)).collect::<Vec<A>>();
         let add = if job.has(Flaw::FixedPointSums) { fixed_point_sum } else { sum };
         (0..fold.mid).map(|c| add(&terms(c))).collect()
     };
-    let means = |term: &dyn Fn(usize, usize) -> A| -> Vec<A> { sums(term).iter().map(|&s| s / n).collect() };
+    let means = |term: &dyn Fn(usize, usize) -> A| -> Vec<A> {
+        sums(term).iter().map(|&s| s / n).collect()
+    };
     let elements = |value: &dyn Fn(usize, usize) -> A| -> Vec<A> {
         (0..fold.len()).map(|i| value(i, fold.mid_of(i))).collect()
     };
@@ -30,13 +33,15 @@ pub fn run<A: NdFloat>(job: &Job<A>, problem: &Batchnorm) -> Result<Results<A>, 
 
     let mut results = Results::new();
     if pass != Pass::Backward {
-        let (mut running_mean, mut running_var) = (job.input("running_mean")?, job.input("running_var")?);
+        let (mut running_mean, mut running_var) =
+            (job.input("running_mean")?, job.input("running_var")?);
         let steps = match pass {
             Pass::Forward => 1,
             Pass::TrainThenEval => problem.steps,
             _ => 0,
         };
-        let unbiased = if job.has(Flaw::BiasedRunningVariance) { A::one() } else { n / (n - A::one()) };
+        let unbiased =
+            if job.has(Flaw::BiasedRunningVariance) { A::one() } else { n / (n - A::one()) };
         let f: A = narrow(problem.momentum);
         for c in (0..steps).flat_map(|_| 0..fold.mid) {
             running_mean[c] = (A::one() - f) * running_mean[c] + f * mean[c];

@@ -8,8 +8,8 @@ mod softmax;
 
 use ndarray::NdFloat;
 
-pub use controls::{CONTROLS, Control};
 use controls::Flaw;
+pub use controls::{CONTROLS, Control};
 
 use super::{Attempt, Failure, Mode, Request};
 use crate::case::Case;
@@ -75,7 +75,9 @@ impl<'a, A: NdFloat> Job<'a, A> {
             Problem::Dropout(problem) => dropout::run(self, problem),
         }?;
         let mut outputs = Tensors::default();
-        for (operand, slot) in self.case.op().outputs(self.case.pass).iter().zip(self.case.output_slots()) {
+        for (operand, slot) in
+            self.case.op().outputs(self.case.pass).iter().zip(self.case.output_slots())
+        {
             let found = results.iter().find(|result| result.0 == operand.name);
             let values = &found.ok_or_else(|| format!("no result for `{}`", operand.name))?.1;
             let old = self.case.old_name(operand).map(|name| self.input(&name)).transpose()?;

@@ -8,11 +8,15 @@ use crate::ops::softmax::Softmax;
 
 pub fn run<A: NdFloat>(job: &Job<A>, problem: &Softmax) -> Result<Results<A>, String> {
     let fold = problem.fold();
-    let row = |values: &[A], lane| (0..fold.mid).map(|m| values[fold.index(lane, m)]).collect::<Vec<A>>();
+    let row =
+        |values: &[A], lane| (0..fold.mid).map(|m| values[fold.index(lane, m)]).collect::<Vec<A>>();
     let by_rows = |compute: &dyn Fn(usize) -> Vec<A>| {
         let mut result = vec![A::nan(); fold.len()];
         for lane in 0..fold.lanes() {
-            compute(lane).into_iter().enumerate().for_each(|(m, value)| result[fold.index(lane, m)] = value);
+            compute(lane)
+                .into_iter()
+                .enumerate()
+                .for_each(|(m, value)| result[fold.index(lane, m)] = value);
         }
         result
     };

@@ -34,12 +34,18 @@ fn sound_modes_raise_no_alarm_on_ten_thousand_cases() {
     let alarm = |seed| {
         let case = Dice::new(seed).case();
         let (judge, outputs) = prepare(sound_mode(&case.problem), &case);
-        let results = judge.judge(&outputs, Arithmetic::Native).map_err(|e| format!("{case}: {e}")).unwrap();
+        let results =
+            judge.judge(&outputs, Arithmetic::Native).map_err(|e| format!("{case}: {e}")).unwrap();
         let flagged = results.into_iter().find(|result| result.verdict.is_flagged())?;
         Some(format!("{case}: {flagged:?}"))
     };
     let alarms: Vec<String> = (0..10_000).into_par_iter().filter_map(alarm).collect();
-    assert!(alarms.is_empty(), "{} alarms:\n{}", alarms.len(), alarms[..alarms.len().min(9)].join("\n"));
+    assert!(
+        alarms.is_empty(),
+        "{} alarms:\n{}",
+        alarms.len(),
+        alarms[..alarms.len().min(9)].join("\n")
+    );
 }
 
 #[test]
@@ -61,9 +67,13 @@ fn one_element_wrong_by_a_tenth_is_caught_wherever_it_lies() {
             let index = slices.index(slice, dice.pick(&[0, anywhere, anywhere, slices.len() - 1]));
             let scale = expected.value[index].abs().max((squares / slices.len() as f64).sqrt());
             // The rule's stated blind spot: values that underflow, or cancel to rounding noise.
-            let noise = (0..slices.len()).map(|i| expected.arithmetic[slices.index(slice, i)]).fold(0.0, f64::max);
+            let noise = (0..slices.len())
+                .map(|i| expected.arithmetic[slices.index(slice, i)])
+                .fold(0.0, f64::max);
             let smallest = tensor.dtype.smallest_normal().max(judge::underflow(tensor.dtype));
-            if !(smallest.max(400.0 * noise)..tensor.dtype.largest() / 2.0).contains(&scale) || expected.value[index].is_nan() {
+            if !(smallest.max(400.0 * noise)..tensor.dtype.largest() / 2.0).contains(&scale)
+                || expected.value[index].is_nan()
+            {
                 continue;
             }
             let wrong = expected.value[index] + dice.pick(&[0.1, -0.1]) * scale;

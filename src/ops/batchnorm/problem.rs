@@ -145,19 +145,19 @@ impl Op for Batchnorm {
     }
 
     fn needs(&self, pass: Pass, output: &str) -> &'static [&'static str] {
-match (output, matches!(pass, Pass::Forward | Pass::Backward)) {
-("y", true) => &["x", "gamma", "beta"],
-("y", false) => &["x", "gamma", "beta", "running_mean", "running_var"],
-("new_running_mean", _) => &["x", "running_mean"],
-("new_running_var", _) => &["x", "running_var"],
-("dx", true) => &["x", "dy", "gamma"],
-("dx", false) => &["dy", "gamma", "running_var"],
-("dgamma", true) => &["x", "dy"],
-("dgamma", false) => &["x", "dy", "running_mean", "running_var"],
-("dbeta", _) => &["dy"],
-_ => &["x"],
-}
-}
+        match (output, matches!(pass, Pass::Forward | Pass::Backward)) {
+            ("y", true) => &["x", "gamma", "beta"],
+            ("y", false) => &["x", "gamma", "beta", "running_mean", "running_var"],
+            ("new_running_mean", _) => &["x", "running_mean"],
+            ("new_running_var", _) => &["x", "running_var"],
+            ("dx", true) => &["x", "dy", "gamma"],
+            ("dx", false) => &["dy", "gamma", "running_var"],
+            ("dgamma", true) => &["x", "dy"],
+            ("dgamma", false) => &["x", "dy", "running_mean", "running_var"],
+            ("dbeta", _) => &["dy"],
+            _ => &["x"],
+        }
+    }
 
     fn linear_in(&self, pass: Pass) -> &'static [&'static str] {
         if matches!(pass, Pass::Backward | Pass::EvalBackward) { &["dy"] } else { &[] }

@@ -6,7 +6,12 @@ use crate::case::Pass;
 use crate::judge::{Expected, Reference, Region, Slicing, held, held_fold, quadrature, roundoff};
 use crate::tensor::{Fold, Slices, Tensor, Tensors};
 
-pub fn compute(problem: &Batchnorm, pass: Pass, inputs: &Tensors, region: &Region) -> Result<Reference, String> {
+pub fn compute(
+    problem: &Batchnorm,
+    pass: Pass,
+    inputs: &Tensors,
+    region: &Region,
+) -> Result<Reference, String> {
     let x = inputs.need("x")?;
     let lanes = region.lanes(&problem.shape, problem.fold());
     let layer = Layer { problem, inputs, x, lanes, u: roundoff(x.dtype) };
@@ -16,7 +21,8 @@ pub fn compute(problem: &Batchnorm, pass: Pass, inputs: &Tensors, region: &Regio
     let normalisers: Vec<Normaliser> = match pass {
         Pass::Forward | Pass::Backward => {
             let moments = batch();
-            let normalisers: Vec<_> = moments.iter().map(|m| m.normaliser(problem.eps, layer.u)).collect();
+            let normalisers: Vec<_> =
+                moments.iter().map(|m| m.normaliser(problem.eps, layer.u)).collect();
             if pass == Pass::Forward {
                 let inv_std = normalisers.iter().map(|n| Known { value: n.r, error: n.r * n.rho });
                 outputs.push(layer.vector("mean", moments.iter().map(|m| m.mean)));
@@ -33,7 +39,10 @@ pub fn compute(problem: &Batchnorm, pass: Pass, inputs: &Tensors, region: &Regio
             } else {
                 layer.stored_statistics()?
             };
-            running.iter().map(|&[mean, var]| Normaliser::fixed(mean, var, problem.eps, layer.u)).collect()
+            running
+                .iter()
+                .map(|&[mean, var]| Normaliser::fixed(mean, var, problem.eps, layer.u))
+                .collect()
         }
     };
     if matches!(pass, Pass::Backward | Pass::EvalBackward) {
@@ -66,12 +75,15 @@ impl Layer<'_> {
     /// Each channel's running mean and variance, as they were given.
     fn stored_statistics(&self) -> Result<Vec<[Known; 2]>, String> {
         let pairs = self.parameter("running_mean")?.into_iter().zip(self.parameter("running_var")?);
-        Ok(pairs.map(|pair| <[f64; 2]>::from(pair).map(|value| Known { value, error: 0.0 })).collect())
+        Ok(pairs
+            .map(|pair| <[f64; 2]>::from(pair).map(|value| Known { value, error: 0.0 }))
+            .collect())
     }
 
     /// The same after `steps` updates `running = (1 − f)·running + f·batch`.
     fn running(&self, moments: &[Moments], steps: usize) -> Result<Vec<[Known; 2]>, String> {
-        let (f, n, steps) = (self.problem.momentum, self.problem.fold().lanes() as f64, steps as f64);
+        let (f, n, steps) =
+            (self.problem.momentum, self.problem.fold().lanes() as f64, steps as f64);
         let (kept, taken) = ((1.0 - f).powf(steps), -(steps * (-f).ln_1p()).exp_m1());
         // Each step rounds twice, and its error fades by 1 − f with every later step.
         let rounding = std::f64::consts::SQRT_2 * self.u;
@@ -79,11 +91,20 @@ impl Layer<'_> {
             (steps * (1.0 - f).powf(steps - 1.0), if f > 0.0 { taken * taken / f } else { 0.0 });
         let update = |old: Known, new: Known| Known {
             value: kept * old.value + taken * new.value,
-            error: quadrature([taken * new.error, rounding * on_old * old.value, rounding * on_new * new.value]),
+            error: quadrature([
+                taken * new.error,
+                rounding * on_old * old.value,
+                rounding * on_new * new.value,
+            ]),
         };
-        let unbiased = |var: Known| Known { value: var.value * n / (n - 1.0), error: var.error * n / (n - 1.0) };
+        let unbiased = |var: Known| Known {
+            value: var.value * n / (n - 1.0),
+            error: var.error * n / (n - 1.0),
+        };
         let pairs = self.stored_statistics()?.into_iter().zip(moments);
-        Ok(pairs.map(|([mean, var], m)| [update(mean, m.mean), update(var, unbiased(m.var))]).collect())
+        Ok(pairs
+            .map(|([mean, var], m)| [update(mean, m.mean), update(var, unbiased(m.var))])
+            .collect())
     }
 
     fn running_outputs(&self, running: &[[Known; 2]]) -> [Expected; 2] {
@@ -94,7 +115,8 @@ impl Layer<'_> {
     /// y = γ·x̂ + β.
     fn y(&self, normalisers: &[Normaliser]) -> Result<Expected, String> {
         let (gamma, beta, u) = (self.parameter("gamma")?, self.parameter("beta")?, self.u);
-        let channels: Vec<_> = (0..gamma.len()).map(|c| (normalisers[c], gamma[c], beta[c])).collect();
+        let channels: Vec<_> =
+            (0..gamma.len()).map(|c| (normalisers[c], gamma[c], beta[c])).collect();
         Ok(self.activation("y", &channels, [self.x], |&(normaliser, gamma, beta), [x]| {
             let (xhat, xhat_variance) = normaliser.apply(x);
             (gamma * xhat + beta, (gamma * gamma * xhat_variance + (u * beta).powi(2)).sqrt())
@@ -102,7 +124,13 @@ impl Layer<'_> {
     }
 
     /// Training: dx = γ·r·(dy − dβ/n − x̂·dγ/n). Eval: dx = γ·r·dy.
-    fn dx(&self, dy: &Tensor, normalisers: &[Normaliser], gradients: &[Gradients], training: bool) -> Result<Expected, String> {
+    fn dx(
+        &self,
+        dy: &Tensor,
+        normalisers: &[Normaliser],
+        gradients: &[Gradients],
+        training: bool,
+    ) -> Result<Expected, String> {
         let (gamma, n, u) = (self.parameter("gamma")?, self.problem.fold().lanes() as f64, self.u);
         let mean = |sum: Known| Known { value: sum.value / n, error: sum.error / n };
         let channel = |c: usize| {
@@ -115,15 +143,20 @@ impl Layer<'_> {
                 (scale * dy, (scale * dy).abs() * quadrature([normaliser.rho, u]))
             }));
         }
-        Ok(self.activation("dx", &channels, [self.x, dy], |&(normaliser, scale, dgamma, dbeta), [x, dy]| {
-            let (xhat, xhat_variance) = normaliser.apply(x);
-            let dx = scale * (dy - dbeta.value - xhat * dgamma.value);
-            let inner = (u * dy).powi(2)
-                + dbeta.error.powi(2)
-                + (xhat * dgamma.error).powi(2)
-                + xhat_variance * (dgamma.value.powi(2) + dgamma.error.powi(2));
-            (dx, (scale * scale * inner + (normaliser.rho * dx).powi(2)).sqrt())
-        }))
+        Ok(self.activation(
+            "dx",
+            &channels,
+            [self.x, dy],
+            |&(normaliser, scale, dgamma, dbeta), [x, dy]| {
+                let (xhat, xhat_variance) = normaliser.apply(x);
+                let dx = scale * (dy - dbeta.value - xhat * dgamma.value);
+                let inner = (u * dy).powi(2)
+                    + dbeta.error.powi(2)
+                    + (xhat * dgamma.error).powi(2)
+                    + xhat_variance * (dgamma.value.powi(2) + dgamma.error.powi(2));
+                (dx, (scale * scale * inner + (normaliser.rho * dx).powi(2)).sqrt())
+            },
+        ))
     }
 
     fn activation<C: Sync, const N: usize>(

@@ -36,7 +36,10 @@ impl Moments {
             mean_error * mean_error,
             u * eps,
         ]);
-        Self { mean: Known { value: mean, error: mean_error }, var: Known { value: var, error: var_error } }
+        Self {
+            mean: Known { value: mean, error: mean_error },
+            var: Known { value: var, error: var_error },
+        }
     }
 
     pub fn normaliser(&self, eps: f64, u: f64) -> Normaliser {
@@ -100,13 +103,17 @@ impl Gradients {
         // An error that all x̂ share is multiplied by dβ. It comes from the mean, and from the bits
         // that x − mean loses in the same way for every x.
         let mean_error = by.r * by.mean.error;
-        let lost_bits = u * (xhat_squares / n as f64).sqrt() * if by.from_batch { growth(n) } else { 1.0 };
+        let lost_bits =
+            u * (xhat_squares / n as f64).sqrt() * if by.from_batch { growth(n) } else { 1.0 };
         let dgamma_error = quadrature([
             sum_budget(x.dtype, n, dgamma, product_squares),
             quadrature([mean_error, lost_bits]) * dbeta,
             mean_error * dbeta_error,
             by.rho * dgamma,
         ]);
-        Self { dgamma: Known { value: dgamma, error: dgamma_error }, dbeta: Known { value: dbeta, error: dbeta_error } }
+        Self {
+            dgamma: Known { value: dgamma, error: dgamma_error },
+            dbeta: Known { value: dbeta, error: dbeta_error },
+        }
     }
 }

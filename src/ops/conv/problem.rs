@@ -235,8 +235,13 @@ impl Op for Conv {
     }
 
     fn needs(&self, _: Pass, output: &str) -> &'static [&'static str] {
-match output { "y" => &["x", "w"], "dx" => &["dy", "w"], "dw" => &["x", "dy"], _ => &["dy"], }
-}
+        match output {
+            "y" => &["x", "w"],
+            "dx" => &["dy", "w"],
+            "dw" => &["x", "dy"],
+            _ => &["dy"],
+        }
+    }
 
     fn linear_in(&self, pass: Pass) -> &'static [&'static str] {
         match pass {

@@ -41,15 +41,19 @@ impl Mask {
         let states = vec![UNKNOWN; shape.iter().product()];
         let mut mask = Self { problem: problem.clone(), shape, states, p };
         for [input, output] in pairs {
-            let seen: Vec<AtomicU8> = mask.states.par_iter().map(|_| AtomicU8::new(UNKNOWN)).collect();
+            let seen: Vec<AtomicU8> =
+                mask.states.par_iter().map(|_| AtomicU8::new(UNKNOWN)).collect();
             (0..input.len()).into_par_iter().step_by(BLOCK).for_each(|start| {
-                let (len, mut inputs, mut outputs) = (BLOCK.min(input.len() - start), [0.0; BLOCK], [0.0; BLOCK]);
+                let (len, mut inputs, mut outputs) =
+                    (BLOCK.min(input.len() - start), [0.0; BLOCK], [0.0; BLOCK]);
                 input.read(start, &mut inputs[..len]);
                 output.read(start, &mut outputs[..len]);
                 for i in (0..len).filter(|&i| inputs[i] != 0.0 && inputs[i].is_finite()) {
                     let state = if outputs[i] == 0.0 { DROPPED } else { KEPT };
                     match problem.draw(start + i) {
-                        draw if problem.axes.is_empty() => seen[draw].store(state, Ordering::Relaxed),
+                        draw if problem.axes.is_empty() => {
+                            seen[draw].store(state, Ordering::Relaxed)
+                        }
                         draw => _ = seen[draw].fetch_max(state, Ordering::Relaxed),
                     }
                 }
@@ -95,7 +99,8 @@ impl Mask {
             for first in [0, 1] {
                 let pairs = (mid - first) / 2;
                 let pair = |i| (i / pairs, first + i % pairs * 2);
-                let counts = (0..outer * pairs).into_par_iter().with_min_len(1 + 4096 / inner).map(pair);
+                let counts =
+                    (0..outer * pairs).into_par_iter().with_min_len(1 + 4096 / inner).map(pair);
                 let counts = counts.map(|(o, m)| self.coincidences(run(o, m), run(o, m + 1)));
                 if rejects(counts.reduce(Count::default, add), self.coincidence(), 2 * rank) {
                     return Some(format!("neighbours along axis {axis} are not independent"));
@@ -163,7 +168,10 @@ mod tests {
         let one_channel = |i| if i / 64 % 16 == 5 { 0.42 } else { 0.3 };
         assert!(flaw(mask(|i| draw(i) >= one_channel(i))).contains("slice 5 along axis 1"));
         assert!(flaw(mask(|i| draw(i / 2) >= 0.3)).contains("neighbours along axis 2"));
-        assert!(flaw(mask(|i| draw((i + 1024) / 2048 * 1024 + i % 1024) >= 0.3)).contains("neighbours along axis 0"));
+        assert!(
+            flaw(mask(|i| draw((i + 1024) / 2048 * 1024 + i % 1024) >= 0.3))
+                .contains("neighbours along axis 0")
+        );
         assert!(sound.is_independent_of(&mask(|i| draw(i + 100_000) >= 0.3)));
         assert!(!sound.is_independent_of(&mask(|i| draw(i + i % 2 * 100_000) >= 0.3)));
     }
@@ -172,7 +180,8 @@ mod tests {
     fn the_test_has_its_stated_level_at_any_size() {
         // A level of 5e-14 is 7.5 standard deviations.
         for trials in [1u64 << 16, 1 << 24, 1 << 33] {
-            let at = |z: f64| [trials, (trials as f64 / 2.0 + z * (trials as f64).sqrt() / 2.0) as u64];
+            let at =
+                |z: f64| [trials, (trials as f64 / 2.0 + z * (trials as f64).sqrt() / 2.0) as u64];
             assert!(!rejects(at(7.3), 0.5, 1) && !rejects(at(-7.3), 0.5, 1));
             assert!(rejects(at(7.7), 0.5, 1) && rejects(at(-7.7), 0.5, 1));
         }

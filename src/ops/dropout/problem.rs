@@ -120,8 +120,8 @@ impl Op for Dropout {
     }
 
     fn needs(&self, _: Pass, output: &str) -> &'static [&'static str] {
-if output == "dx" { &["dy"] } else { &["x"] }
-}
+        if output == "dx" { &["dy"] } else { &["x"] }
+    }
 
     fn linear_in(&self, pass: Pass) -> &'static [&'static str] {
         if pass == Pass::Backward { &[] } else { &["x"] }

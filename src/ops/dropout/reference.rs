@@ -9,7 +9,12 @@ use crate::judge::{Check, Expected, Reference, Region, Slicing, Yardstick, held,
 use crate::report::{Arithmetic, OutputResult, Verdict};
 use crate::tensor::{Fold, Tensor, Tensors};
 
-pub fn compute(problem: &Dropout, pass: Pass, _: &Tensors, region: &Region) -> Result<Reference, String> {
+pub fn compute(
+    problem: &Dropout,
+    pass: Pass,
+    _: &Tensors,
+    region: &Region,
+) -> Result<Reference, String> {
     let (problem, region) = (problem.clone(), region.clone());
     Ok(Reference::Check(Box::new(MaskCheck { p: problem.rate(pass), problem, region })))
 }
@@ -23,7 +28,9 @@ struct MaskCheck {
 impl Check for MaskCheck {
     fn judge(&self, inputs: &Tensors, outputs: &Tensors) -> Result<Vec<OutputResult>, String> {
         let (mut names, mut pairs) = (Vec::new(), Vec::new());
-        for (input, output) in [("x", "y"), ("dy", "dx")].into_iter().filter(|p| self.region.wants(p.1)) {
+        for (input, output) in
+            [("x", "y"), ("dy", "dx")].into_iter().filter(|p| self.region.wants(p.1))
+        {
             names.push(output);
             pairs.push([inputs.need(input)?, outputs.need(output)?]);
         }
@@ -32,11 +39,15 @@ impl Check for MaskCheck {
         for (name, pair) in names.into_iter().zip(pairs) {
             results.push(self.values(name, pair, &mask, flaw.take())?);
         }
-        for name in [NEXT_CALL, NEXT_SEED, SAME_SEED].into_iter().filter(|name| self.region.wants(name)) {
+        for name in
+            [NEXT_CALL, NEXT_SEED, SAME_SEED].into_iter().filter(|name| self.region.wants(name))
+        {
             let pair = [inputs.need("x")?, outputs.need(name)?];
             let other = Mask::recover(&self.problem, self.p, &[pair]);
             let flaw = match name {
-                SAME_SEED => (!other.equals(&mask)).then(|| "the same seed gives another mask".into()),
+                SAME_SEED => {
+                    (!other.equals(&mask)).then(|| "the same seed gives another mask".into())
+                }
                 _ if other.is_independent_of(&mask) => other.flaw(),
                 NEXT_CALL => Some("the masks of two calls are not independent".into()),
                 _ => Some("the masks of two seeds are not independent".into()),
@@ -60,7 +71,8 @@ impl MaskCheck {
         let fold = Fold::channels(&shape);
         let lanes = self.region.lanes(&shape, fold);
         let source = held(input, fold, lanes.as_deref());
-        let whole = |i| lanes.as_ref().map_or(i, |lanes| fold.index(lanes[i / fold.mid], i % fold.mid));
+        let whole =
+            |i| lanes.as_ref().map_or(i, |lanes| fold.index(lanes[i / fold.mid], i % fold.mid));
         let (keep, u) = (1.0 - self.p, roundoff(input.dtype));
         let element = |i| match source.get(i) {
             // Dropping NaN or Inf gives 0 or NaN, depending on whether a kernel selects or multiplies.
@@ -71,7 +83,8 @@ impl MaskCheck {
         };
         let (value, arithmetic) = (0..source.len()).into_par_iter().map(element).unzip();
         let slicing = Slicing::Channels;
-        let expected = Expected { name, shape, fold, slicing, lanes, value, arithmetic, tf32_gain: 1.0 };
+        let expected =
+            Expected { name, shape, fold, slicing, lanes, value, arithmetic, tf32_gain: 1.0 };
         let result = Yardstick::new(expected).judge(output, Arithmetic::Native)?;
         Ok(match flaw {
             Some(_) if result.verdict != Verdict::Destroying => {

@@ -91,8 +91,8 @@ impl Op for Softmax {
     }
 
     fn needs(&self, _: Pass, output: &str) -> &'static [&'static str] {
-if output == "y" { &["x"] } else { &["y", "dy"] }
-}
+        if output == "y" { &["x"] } else { &["y", "dy"] }
+    }
 
     fn linear_in(&self, pass: Pass) -> &'static [&'static str] {
         if pass == Pass::Backward { &["dy"] } else { &[] }

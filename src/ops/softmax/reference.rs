@@ -3,8 +3,8 @@
 use super::Softmax;
 use crate::case::Pass;
 use crate::judge::{
-    Expected, Reference, Region, Slicing, growth, held, held_fold, quadrature, roundoff, sum_budget,
-    underflow,
+    Expected, Reference, Region, Slicing, growth, held, held_fold, quadrature, roundoff,
+    sum_budget, underflow,
 };
 use crate::tensor::{Slices, Tensor, Tensors};
 
@@ -12,7 +12,12 @@ use crate::tensor::{Slices, Tensor, Tensors};
 /// exactly the case that the maximum must be subtracted for.
 const LARGEST_HONEST_LOGIT: f64 = 1024.0;
 
-pub fn compute(problem: &Softmax, pass: Pass, inputs: &Tensors, region: &Region) -> Result<Reference, String> {
+pub fn compute(
+    problem: &Softmax,
+    pass: Pass,
+    inputs: &Tensors,
+    region: &Region,
+) -> Result<Reference, String> {
     let fold = problem.fold();
     let lanes = region.lanes(&problem.shape, fold);
     let rows = Slices::Rows(held_fold(fold, lanes.as_deref()));
@@ -21,9 +26,11 @@ pub fn compute(problem: &Softmax, pass: Pass, inputs: &Tensors, region: &Region)
         Pass::Forward => ("y", forward(problem.log, rows, &input("x")?)),
         _ => ("dx", backward(problem.log, rows, &input("y")?, &input("dy")?)),
     };
-    let slicing = if problem.log && pass == Pass::Forward { Slicing::LogRows } else { Slicing::Rows };
+    let slicing =
+        if problem.log && pass == Pass::Forward { Slicing::LogRows } else { Slicing::Rows };
     let shape = problem.shape.clone();
-    let expected = Expected { name, shape, fold, slicing, lanes, value, arithmetic, tf32_gain: 1.0 };
+    let expected =
+        Expected { name, shape, fold, slicing, lanes, value, arithmetic, tf32_gain: 1.0 };
     Ok(Reference::Values(vec![expected]))
 }
 
@@ -31,7 +38,9 @@ pub fn compute(problem: &Softmax, pass: Pass, inputs: &Tensors, region: &Region)
 pub fn rounded_forward(problem: &Softmax, x: &Tensor) -> Tensor<'static> {
     let rows = Slices::Rows(problem.fold());
     let scales = rows.each(|row| RowScale::of(rows, row, x));
-    Tensor::from_fn(x.dtype, &x.shape, |i| scales[problem.fold().lane_of(i)].apply(problem.log, x.get(i)))
+    Tensor::from_fn(x.dtype, &x.shape, |i| {
+        scales[problem.fold().lane_of(i)].apply(problem.log, x.get(i))
+    })
 }
 
 struct RowScale {
@@ -62,7 +71,11 @@ fn forward(log: bool, rows: Slices, x: &Tensor) -> (Vec<f64>, Vec<f64>) {
     let (u, tiny, growth) = (roundoff(x.dtype), underflow(x.dtype), growth(rows.len()));
     rows.map(&rows.each(|row| RowScale::of(rows, row, x)), [x], |row, [x]| {
         let y = row.apply(log, x);
-        let e = u * quadrature([unmasked(x - row.max), row.max.abs().min(LARGEST_HONEST_LOGIT), growth]);
+        let e = u * quadrature([
+            unmasked(x - row.max),
+            row.max.abs().min(LARGEST_HONEST_LOGIT),
+            growth,
+        ]);
         (y, if log { e } else { quadrature([if y == 0.0 { 0.0 } else { y * e }, tiny]) })
     })
 }

@@ -1,8 +1,61 @@
-use crate::error::{Error, Exit, Result};
+use std::path::PathBuf;
+
+use super::output::Outputs;
+use super::policy::PolicyArgs;
+use crate::diff::{self, Diff};
+use crate::error::{Exit, Result};
+use crate::policy::Waiver;
+use crate::report::Report;
+
+const EXAMPLES: &str = "\
+Examples:
+  bnaudit diff old.json new.json
+  bnaudit diff old.json new.json --fail-scope default --out diff.md --out junit.xml
+  bnaudit diff old.json.gz new.json.gz --waivers waivers.toml --factor 8
+
+Exit codes: 0 no regression, 1 a regression, 2 bad input, 3 coverage lost or a side incomplete.";
+
+/// Compare two reports, and fail on regressions
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The report from before the change
+    old: PathBuf,
+    /// The report from after it. The waivers in its config apply
+    new: PathBuf,
+    #[command(flatten)]
+    growth: Growth,
+    #[command(flatten)]
+    policy: PolicyArgs,
+    #[command(flatten)]
+    outputs: Outputs,
+}
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Growth {
+    /// An error that grows this many times is a regression, even inside `ok`
+    #[arg(long, value_name = "N", default_value_t = diff::DEFAULT_FACTOR, value_parser = factor)]
+    pub factor: f64,
+}
 
-pub fn execute(_: Args) -> Result<Exit> {
-    Err(Error::incomplete("this command is not built yet"))
+fn factor(given: &str) -> Result<f64, String> {
+    let factor = crate::case::fields::number(given)?;
+    if factor > 1.0 { Ok(factor) } else { Err("use a number above 1".into()) }
+}
+
+pub fn execute(args: Args) -> Result<Exit> {
+    args.outputs.check(&[&[&*args.old, &*args.new], &args.policy.files()[..]].concat())?;
+    let (old, new) = rayon::join(|| Report::load(&args.old), || Report::load(&args.new));
+    let (old, new) = (old?, new?);
+    let policy = args.policy.resolve(&Waiver::stored_in(&new, &args.new)?)?;
+    conclude(&Diff::new(&old, &new, &policy, args.growth.factor), &args.outputs)
+}
+
+/// Writes and prints the diff. A file that cannot be written does not hide a regression.
+pub fn conclude(diff: &Diff, outputs: &Outputs) -> Result<Exit> {
+    let written = outputs.write(diff);
+    match (written.and(super::print(diff::summary(diff))), diff.exit()) {
+        (Err(error), Exit::Findings) => Err(crate::error::Error { exit: Exit::Findings, ..error }),
+        (done, exit) => done.map(|()| exit),
+    }
 }

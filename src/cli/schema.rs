@@ -1,8 +1,35 @@
-use crate::error::{Error, Exit, Result};
+use schemars::schema_for;
 
+use crate::config::ConfigFile;
+use crate::diff::Diff;
+use crate::error::{Exit, Result};
+use crate::report::Report;
+
+const EXAMPLES: &str = "\
+Examples:
+  bnaudit schema config > config.schema.json    for an editor's completion
+  bnaudit schema report";
+
+/// Print the JSON Schema of a file format
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    format: Format,
+}
 
-pub fn execute(_: Args) -> Result<Exit> {
-    Err(Error::incomplete("this command is not built yet"))
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Report,
+    Diff,
+    Config,
+}
+
+pub fn execute(args: Args) -> Result<Exit> {
+    let schema = match args.format {
+        Format::Report => schema_for!(Report),
+        Format::Diff => schema_for!(Diff),
+        Format::Config => schema_for!(ConfigFile),
+    };
+    super::print(format_args!("{:#}\n", schema.as_value()))?;
+    Ok(Exit::Clean)
 }

@@ -1,1 +1,128 @@
+//! Two reports -> changes. `docs/gating.md` states the rules.
 
+mod case;
+mod csv;
+mod environment;
+mod growth;
+mod junit;
+mod markdown;
+mod matching;
+mod model;
+pub mod overview;
+mod terminal;
+
+use std::collections::HashMap;
+
+pub use environment::is_same_stack;
+pub use model::*;
+pub use terminal::summary;
+
+use crate::policy::{FailOn, Policy, Scope, Waiver};
+use crate::report::{Document, ModeResult, Report, SCHEMA};
+
+/// By how much an error must grow to be a regression, unless `--factor` says otherwise.
+pub const DEFAULT_FACTOR: f64 = 4.0;
+
+impl<'a> Diff<'a> {
+    pub fn new(old: &'a Report, new: &'a Report, policy: &Policy, factor: f64) -> Self {
+        let mut diff = Self {
+            schema: SCHEMA,
+            passed: false,
+            complete: false,
+            gaps: Vec::new(),
+            threshold: policy.threshold,
+            factor,
+            old: &old.environment,
+            new: &new.environment,
+            environment_changes: environment::changes(&old.environment, &new.environment),
+            compared: 0,
+            warnings: Vec::new(),
+            changes: Vec::new(),
+            cases: Vec::new(),
+            pairs: Vec::new(),
+        };
+        for (side, report) in [("old", old), ("new", new)] {
+            for gap in report.gaps() {
+                diff.lose(None, format!("the {side} report is incomplete: {gap}"));
+            }
+        }
+        for cause in environment::obstacles(&old.environment, &new.environment) {
+            diff.lose(None, cause);
+        }
+        diff.compare_cases(old, new);
+        if diff.gaps.is_empty() {
+            let nothing = (diff.compared == 0).then_some("the reports have no result in common");
+            if let Some(cause) = policy.threshold.fail_scope.emptiness(new).or(nothing) {
+                diff.lose(None, cause);
+            }
+        }
+        diff.apply(policy, new);
+        diff.changes.sort_by_key(|change| change.kind);
+        diff.complete = diff.gaps.is_empty();
+        diff.passed = diff.complete && !diff.changes.iter().any(|change| change.fails);
+        diff
+    }
+
+    /// Records something that could not be compared. The diff can no longer pass.
+    pub fn lose(&mut self, case: Option<&'a str>, cause: impl Into<String>) {
+        self.gaps.push(Gap { case, cause: cause.into() });
+        (self.complete, self.passed) = (false, false);
+    }
+
+    fn compare_cases(&mut self, old: &'a Report, new: &'a Report) {
+        let rule = growth::Rule::new(self.factor, old, new);
+        let (old_cases, new_cases) = (old.cases(), new.cases());
+        let id = |case: &[&'a ModeResult]| case[0].case.as_str();
+        let mut unpaired: HashMap<_, _> = new_cases.iter().map(|case| (id(case), case)).collect();
+        for before in &old_cases {
+            self.cases.push(id(before));
+            match unpaired.remove(id(before)) {
+                Some(after) => case::compare(self, &rule, before, after),
+                None => self.lose(Some(id(before)), "the case is missing from the new report"),
+            }
+        }
+        for after in new_cases.iter().filter(|case| unpaired.contains_key(id(case))) {
+            self.cases.push(id(after));
+            case::introduce(self, after);
+        }
+    }
+
+    fn apply(&mut self, policy: &Policy, new: &Report) {
+        let waivers = policy.live_waivers(new.environment.cudnn.as_deref());
+        let level = policy.threshold.fail_on.unwrap_or(FailOn::Degraded);
+        let scope = policy.threshold.fail_scope;
+        let mut needing: Vec<_> = new.results.iter().filter(|result| result.is_finding()).collect();
+        for change in self.changes.iter_mut().filter(|change| change.kind == Kind::Regressed) {
+            let result = change.subject();
+            // A waiver written for an engine that nobody ran must not excuse making it the default.
+            let covers = |waiver: &&&Waiver| {
+                waiver.covers(result) && (waiver.default_pick || !change.worse_default)
+            };
+            change.waived = waivers.iter().find(covers).map(|waiver| waiver.reason.clone());
+            let was_used = scope == Scope::Used && change.old.is_some_and(|old| old.result.used);
+            change.fails = change.waived.is_none()
+                && (scope.holds(result) || was_used)
+                && level.is_reached_by(result.verdict);
+            needing.push(result);
+        }
+        self.warnings = policy.idle_waivers(new, &needing);
+    }
+}
+
+impl Document for Diff<'_> {
+    fn csv(&self) -> Result<Vec<u8>, String> {
+        csv::render(self)
+    }
+
+    fn html(&self) -> Result<String, String> {
+        Err("HTML is not built yet".into())
+    }
+
+    fn markdown(&self) -> String {
+        markdown::render(self)
+    }
+
+    fn junit(&self) -> String {
+        junit::render(self)
+    }
+}

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::date::Date;
 use super::version::{Version, VersionRange};
 use crate::error::{Error, Result};
-use crate::report::{ModeResult, Verdict};
+use crate::report::{ModeResult, Report, Verdict};
 use crate::{limits, text};
 
 /// A known fault that does not fail. It covers findings, crashes and regressions.
@@ -74,8 +74,14 @@ impl Waiver {
         Self::listed_in(&file).map_err(|cause| Error::in_file(path, cause))
     }
 
-    /// The `waivers` of a parsed file or of a report's config.
-    pub fn listed_in(file: &Value) -> Result<Vec<Self>, String> {
+    /// The waivers in the config of the report that was read from `path`.
+    pub fn stored_in(report: &Report, path: &Path) -> Result<Vec<Self>> {
+        let config = report.environment.config.as_ref().filter(|c| c.get("waivers").is_some());
+        let waivers = config.map_or(Ok(Vec::new()), Self::listed_in);
+        waivers.map_err(|cause| Error::in_file(path, cause))
+    }
+
+    fn listed_in(file: &Value) -> Result<Vec<Self>, String> {
         let entries = match file.get("waivers") {
             Some(Value::Array(entries)) => entries.as_slice(),
             Some(one) => std::slice::from_ref(one),

@@ -14,6 +14,8 @@ use crate::error::{Error, Result};
 pub trait Document: Serialize {
     fn csv(&self) -> Result<Vec<u8>, String>;
     fn html(&self) -> Result<String, String>;
+    fn markdown(&self) -> String;
+    fn junit(&self) -> String;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,13 +24,15 @@ pub enum Format {
     GzipJson,
     Csv,
     Html,
+    Markdown,
+    Junit,
 }
 
-const EXTENSIONS: [(&str, Format); 4] = [
+const EXTENSIONS: [(&str, Format); 6] = [
     (".json", Format::Json),
     (".json.gz", Format::GzipJson),
     (".csv", Format::Csv),
-    (".html", Format::Html),
+    (".html", Format::Html), (".md", Format::Markdown), (".xml", Format::Junit),
 ];
 
 impl Format {
@@ -55,6 +59,8 @@ impl Format {
             }
             Self::Csv => document.csv(),
             Self::Html => document.html().map(String::into_bytes),
+Self::Markdown => Ok(document.markdown().into_bytes()),
+Self::Junit => Ok(document.junit().into_bytes()),
         }
     }
 }
@@ -67,4 +73,8 @@ impl Document for Report {
     fn html(&self) -> Result<String, String> {
         Err("HTML is not built yet".into())
     }
+
+ fn markdown(&self) -> String { super::markdown::report(self) }
+
+ fn junit(&self) -> String { super::junit::report(self) }
 }

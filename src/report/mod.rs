@@ -1,9 +1,11 @@
 //! The report model, and one file per format.
 
-mod csv;
+pub mod csv;
 pub mod findings;
 mod format;
+pub mod junit;
 mod load;
+pub mod markdown;
 mod model;
 mod number;
 pub mod overview;

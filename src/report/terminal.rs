@@ -1,7 +1,7 @@
 //! The summary of a report, on one screen.
 
 use super::findings::{self, Group, Section};
-use super::words::{self, count, first_lines, some_of};
+use super::words::{self, aligned, count, first_lines, some_of};
 use super::{Report, overview};
 use crate::policy::Policy;
 use crate::text::{self, rough};
@@ -127,12 +127,3 @@ fn brief(group: &Group) -> [String; 5] {
     ]
 }
 
-/// Pads each column to its widest cell.
-fn aligned<const N: usize>(rows: Vec<[String; N]>) -> Vec<String> {
-    let width = |i: usize| rows.iter().map(|row| row[i].chars().count()).max().unwrap_or(0);
-    let widths: [usize; N] = std::array::from_fn(width);
-    let line = |row: &[String; N]| {
-        row.iter().zip(widths).map(|(cell, width)| format!("  {cell:<width$}")).collect()
-    };
-    rows.iter().map(line).collect()
-}

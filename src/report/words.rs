@@ -112,3 +112,13 @@ pub fn rerun(environment: &Environment, result: &ModeResult) -> String {
         settings.into_iter().chain(words.into_iter().map(text::shell_word)).collect();
     text::printable(&words.join(" "))
 }
+
+/// Pads each column to its widest cell.
+pub fn aligned<const N: usize>(rows: Vec<[String; N]>) -> Vec<String> {
+    let width = |i: usize| rows.iter().map(|row| row[i].chars().count()).max().unwrap_or(0);
+    let widths: [usize; N] = std::array::from_fn(width);
+    let line = |row: &[String; N]| {
+        row.iter().zip(widths).map(|(cell, width)| format!("  {cell:<width$}")).collect()
+    };
+    rows.iter().map(line).collect()
+}

@@ -1,0 +1,75 @@
+//! What differs between two environments, and what that means for comparing their results.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::EnvironmentChange;
+use crate::report::Environment;
+
+/// Everything that can change a result, by name, in the order in which it is shown.
+fn parts(environment: &Environment) -> Vec<(String, String)> {
+    let versions = [
+        ("cuDNN", environment.cudnn.clone()),
+        ("GPU", environment.gpu.clone()),
+        ("compute capability", environment.compute_capability.clone()),
+        ("driver", environment.driver.clone()),
+        ("CUDA", environment.cuda.clone()),
+        ("NVRTC", environment.nvrtc.clone()),
+        ("device", Some(environment.device.clone())),
+    ];
+    let versions = versions.into_iter().filter_map(|(what, value)| Some((what.into(), value?)));
+    versions.chain(environment.variables.clone()).collect()
+}
+
+fn libraries(environment: &Environment) -> Vec<(String, String)> {
+    let build = |id: &Option<String>| id.clone().unwrap_or_else(|| "unknown build".into());
+    environment.libraries.iter().map(|lib| (lib.name.clone(), build(&lib.build_id))).collect()
+}
+
+fn auditor(environment: &Environment) -> Vec<(String, String)> {
+    let own = [
+        ("bnaudit".to_owned(), environment.bnaudit.clone()),
+        ("verdict rule".to_owned(), environment.verdict_rule.to_string()),
+    ];
+    own.into_iter().chain(environment.files.clone()).collect()
+}
+
+pub fn changes(old: &Environment, new: &Environment) -> Vec<EnvironmentChange> {
+    let mut changes = Vec::new();
+    for list in [parts, auditor, libraries] {
+        let (before, after) = (list(old), list(new));
+        let [was, is] = [&before, &after].map(|side| BTreeMap::from_iter(side.iter().cloned()));
+        let mut seen = BTreeSet::new();
+        for (what, _) in before.iter().chain(&after).filter(|(what, _)| seen.insert(what)) {
+            let (old, new) = (was.get(what).cloned(), is.get(what).cloned());
+            if old != new {
+                changes.push(EnvironmentChange { what: what.clone(), old, new });
+            }
+        }
+    }
+    changes
+}
+
+/// Whether libraries, driver, GPU and numerics variables are all equal. cuDNN loads its parts on
+/// demand, so one that only one side loaded is no upgrade.
+pub fn is_same_stack(old: &Environment, new: &Environment) -> bool {
+    let within = |a: &Environment, b: &Environment| {
+        a.libraries.iter().all(|library| b.libraries.contains(library))
+    };
+    parts(old) == parts(new) && (within(old, new) || within(new, old))
+}
+
+/// Differences under which the diff cannot pass.
+pub fn obstacles(old: &Environment, new: &Environment) -> Vec<String> {
+    let mut obstacles = Vec::new();
+    if old.device != new.device {
+        let (was, is) = (&old.device, &new.device);
+        obstacles.push(format!("the old report ran on `{was}` and the new one on `{is}`"));
+    }
+    if old.verdict_rule != new.verdict_rule {
+        obstacles.push(format!(
+            "verdict rules {} and {} do not compare. Audit both sides with one bnaudit",
+            old.verdict_rule, new.verdict_rule
+        ));
+    }
+    obstacles
+}

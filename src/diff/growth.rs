@@ -1,0 +1,138 @@
+//! Whether one result is really less accurate than another.
+
+use std::collections::HashSet;
+
+use super::Kind;
+use crate::report::{ModeResult, OutputResult, Report, Verdict};
+use crate::tensor::Dtype;
+
+/// The slice ratio above which an output is over budget.
+const OVER_BUDGET: f64 = 4.0;
+/// How far the error of a non-deterministic mode may move between two runs of one library.
+const NOISE: f64 = 2.0;
+/// An error under this share of its budget is luck, however it compares with an earlier one.
+const NEGLIGIBLE_RATIO: f64 = 0.25;
+
+type ModeKey<'a> = (&'a str, &'a str, &'a str);
+
+fn mode_key(result: &ModeResult) -> ModeKey<'_> {
+    (&result.op, &result.pass, result.base_mode())
+}
+
+pub struct Rule<'a> {
+    factor: f64,
+    /// The modes that each side saw vary on some case. A few repeats may agree by chance.
+    varying: [HashSet<ModeKey<'a>>; 2],
+}
+
+/// What became of a result's accuracy.
+pub struct Movement<'a> {
+    /// `Regressed`, `Improved` or `Noise`.
+    pub kind: Option<Kind>,
+    /// The output that shows it best.
+    pub output: Option<&'a str>,
+}
+
+impl<'a> Rule<'a> {
+    pub fn new(factor: f64, old: &'a Report, new: &'a Report) -> Self {
+        let varies = |result: &&ModeResult| {
+            result.deterministic == Some(false)
+                || result.notes.iter().any(|note| note == "nondeterministic")
+        };
+        let varying = |report: &'a Report| report.results.iter().filter(varies).map(mode_key);
+        Self { factor, varying: [old, new].map(|report| varying(report).collect()) }
+    }
+
+    /// Whether the old and the new side know the mode to vary from run to run.
+    pub fn varies(&self, old: &ModeResult, new: &ModeResult) -> [bool; 2] {
+        [self.varying[0].contains(&mode_key(old)), self.varying[1].contains(&mode_key(new))]
+    }
+
+    /// Whether a rerun alone could explain other bits.
+    pub fn is_noisy(&self, old: &ModeResult, new: &ModeResult) -> bool {
+        let [before, after] = self.varies(old, new);
+        let same_bits = old.outputs_digest.is_some() && old.outputs_digest == new.outputs_digest;
+        (before || after) && !same_bits
+    }
+
+    pub fn movement(&self, old: &'a ModeResult, new: &'a ModeResult, noisy: bool) -> Movement<'a> {
+        let worst = |result: &'a ModeResult| result.worst_output().map(|o| o.name.as_str());
+        let moved = |kind, output| Movement { kind: Some(kind), output };
+        let factor = self.factor * if noisy { NOISE } else { 1.0 };
+        let (better, worse) = if new.verdict < old.verdict { (new, old) } else { (old, new) };
+        let hop = old.verdict != new.verdict && noisy && is_hop(better, worse);
+        if new.verdict > old.verdict && !hop {
+            moved(Kind::Regressed, worst(new))
+        } else if new.verdict < old.verdict && !hop {
+            moved(Kind::Improved, worst(old))
+        } else if let Some(output) = worsened(old, new, factor, noisy) {
+            moved(Kind::Regressed, Some(output))
+        } else if hop {
+            moved(Kind::Noise, worst(worse))
+        } else if let Some(output) = worsened(new, old, factor, noisy) {
+            moved(Kind::Improved, Some(output))
+        } else {
+            Movement { kind: None, output: worst(new) }
+        }
+    }
+}
+
+/// The output that got a worse verdict, or else the one whose error grew the most, if by `factor`.
+/// One output's old fault must not hide a new one in another.
+fn worsened<'a>(old: &ModeResult, new: &'a ModeResult, factor: f64, noisy: bool) -> Option<&'a str> {
+    let growths = new.outputs.iter().filter(|is| is.verdict.is_judged()).filter_map(|is| {
+        let was = old.output(&is.name).filter(|was| was.verdict.is_judged())?;
+        if is.verdict > was.verdict && !(noisy && is_near(was, is)) {
+            return Some((f64::INFINITY, is));
+        }
+        // The worst slice shows a fault that a few large elements hide in the relative error.
+        let comparable = is.verdict.is_flagged() && old.arithmetic == new.arithmetic;
+        let ratios = growth(was.budget_ratio.0, is.budget_ratio.0, 1.0);
+        let errors = growth(was.relative_error.0, is.relative_error.0, least_error(new, is));
+        let negligible = is.budget_ratio.0 < NEGLIGIBLE_RATIO;
+        (!negligible).then_some((if comparable { errors.max(ratios) } else { errors }, is))
+    });
+    let (most, output) = growths.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (most >= factor).then_some(&output.name)
+}
+
+/// `new / old`, with an old value of at least `floor`. NaN is as bad as Inf.
+fn growth(old: f64, new: f64, floor: f64) -> f64 {
+    match (old.is_finite(), new.is_finite()) {
+        (true, true) => new / old.max(floor),
+        (true, false) => f64::INFINITY,
+        (false, _) => 1.0,
+    }
+}
+
+/// The relative error of a correctly rounded output, about half its unit roundoff. Less is luck.
+fn least_error(result: &ModeResult, output: &OutputResult) -> f64 {
+    let dtype = result.field("dtype").and_then(|name| name.parse().ok()).unwrap_or(Dtype::F32);
+    // Batchnorm's per-channel outputs are stored in the accumulator's type.
+    let per_channel = result.op == "batchnorm" && !matches!(output.name.as_str(), "y" | "dx");
+    (if per_channel { dtype.accumulator() } else { dtype }).roundoff() / 2.0
+}
+
+/// Whether two verdicts differ only because the mode sits at a threshold.
+fn is_hop(better: &ModeResult, worse: &ModeResult) -> bool {
+    let crossed = |is: &&OutputResult| is.verdict > better.verdict;
+    let near = |is: &OutputResult| better.output(&is.name).is_some_and(|was| is_near(was, is));
+    // A reason on the result itself is a fault that is not rounding.
+    worse.verdict != Verdict::Crashed
+        && worse.reason.is_none()
+        && worse.outputs.iter().any(|output| crossed(&output))
+        && worse.outputs.iter().filter(crossed).all(near)
+}
+
+fn is_near(better: &OutputResult, worse: &OutputResult) -> bool {
+    // Above 1 is over budget, by slice or by element.
+    let excess = |output: &OutputResult| {
+        let element = output.worst_element.as_ref().map_or(0.0, |element| element.limit_ratio.0);
+        element.max(output.budget_ratio.0 / OVER_BUDGET)
+    };
+    worse.nan_count <= better.nan_count
+        && worse.inf_count <= better.inf_count
+        && worse.relative_error.0 <= NOISE * better.relative_error.0
+        && excess(worse) > 1.0
+        && excess(worse) <= NOISE * excess(better)
+}

@@ -1,0 +1,41 @@
+//! A diff as Markdown, for a pull request comment or a job summary.
+
+use super::{Diff, Kind, overview};
+use crate::report::markdown::Page;
+use crate::report::words::{self, thousands};
+
+pub fn render(diff: &Diff) -> String {
+    let mut page = Page::new(&overview::outcome(diff));
+    page.list(vec![
+        format!("Old: {}", words::machine(diff.old)),
+        format!("New: {}", words::machine(diff.new)),
+    ]);
+    for (title, lines) in [
+        ("What changed in the environment", overview::environment(diff)),
+        ("Not compared", overview::gaps(diff)),
+        ("Warnings", diff.warnings.clone()),
+    ] {
+        page.section(title, lines);
+    }
+    for (kind, total, groups) in overview::sections(diff) {
+        page.heading(&format!("{}: {}", kind.title(), thousands(total)));
+        let rows = groups.iter().map(|group| {
+            let change = group.first();
+            let layer = change.name.map(|name| format!("{name}: ")).unwrap_or_default();
+            let standing = match (kind, &change.waived) {
+                (Kind::Regressed, Some(reason)) => format!(". Waived: {reason}"),
+                (Kind::Regressed, None) if !change.fails => ". It does not fail".into(),
+                _ => String::new(),
+            };
+            let worst = format!("{layer}{}{standing}", change.detail);
+            [group.mode().to_owned(), group.operation(), group.extent(), worst]
+        });
+        let most = if kind == Kind::Regressed { 40 } else { 15 };
+        page.table(["Mode", "Operation", "Extent", "Worst case"], rows, most);
+        if kind == Kind::Regressed {
+            let groups = groups.iter().take(most);
+            page.commands(groups.map(|group| words::rerun(diff.new, group.first().subject())));
+        }
+    }
+    page.finish()
+}

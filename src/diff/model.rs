@@ -1,0 +1,208 @@
+//! The diff. Released fields keep their names and meaning.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::error::Exit;
+use crate::policy::Threshold;
+use crate::report::{Environment, ModeResult, Number, Verdict};
+
+/// The outcome of `bnaudit diff` or `bnaudit gate`.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Diff<'a> {
+    /// The version of this format.
+    pub schema: u32,
+    /// Whether it is complete and no change fails.
+    pub passed: bool,
+    /// Whether everything that the old report covered could be compared.
+    pub complete: bool,
+    /// What could not.
+    pub gaps: Vec<Gap<'a>>,
+    pub threshold: Threshold,
+    /// By how much an error had to grow to be a regression.
+    pub factor: f64,
+    pub old: &'a Environment,
+    pub new: &'a Environment,
+    pub environment_changes: Vec<EnvironmentChange>,
+    /// The number of results that were matched with one of the other side.
+    pub compared: usize,
+    /// Waivers that do nothing.
+    pub warnings: Vec<String>,
+    /// By kind, then in the order of the cases. One result may have changes of several kinds.
+    pub changes: Vec<Change<'a>>,
+    /// The ids of both sides' cases.
+    #[serde(skip)]
+    pub cases: Vec<&'a str>,
+    /// Every matched result, changed or not.
+    #[serde(skip)]
+    pub pairs: Vec<Pair<'a>>,
+}
+
+impl Diff<'_> {
+    pub fn exit(&self) -> Exit {
+        match (self.changes.iter().any(|change| change.fails), self.complete) {
+            (true, _) => Exit::Findings,
+            (false, false) => Exit::Incomplete,
+            (false, true) => Exit::Clean,
+        }
+    }
+}
+
+/// One mode on both sides, with the output whose error moved the most.
+#[derive(Clone, Copy, Debug)]
+pub struct Pair<'a> {
+    pub old: Side<'a>,
+    pub new: Side<'a>,
+    /// What became of its accuracy. `None` if it is `ok` with the same bits.
+    pub kind: Option<Kind>,
+}
+
+/// Lost coverage, or another reason why the two sides do not compare.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Gap<'a> {
+    /// Absent where it concerns a whole report.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub case: Option<&'a str>,
+    pub cause: String,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct EnvironmentChange {
+    pub what: String,
+    pub old: Option<String>,
+    pub new: Option<String>,
+}
+
+/// Only `regressed` can fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Regressed,
+    Improved,
+    DefaultPickChanged,
+    ArithmeticChanged,
+    DeterminismChanged,
+    Added,
+    Gone,
+    Renumbered,
+    /// A mode that varies from run to run crossed a threshold that it was near.
+    Noise,
+    /// A fault on both sides.
+    StillFlagged,
+    BitsChanged,
+    Slower,
+}
+
+impl Kind {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Regressed => "Regressed",
+            Self::Improved => "Improved",
+            Self::DefaultPickChanged => "Default pick changed",
+            Self::ArithmeticChanged => "Arithmetic changed",
+            Self::DeterminismChanged => "Determinism changed",
+            Self::Added => "Modes added",
+            Self::Gone => "Modes gone",
+            Self::Renumbered => "Engines renumbered",
+            Self::Noise => "Run-to-run noise",
+            Self::StillFlagged => "Faults on both sides",
+            Self::BitsChanged => "Bits changed only",
+            Self::Slower => "Markedly slower",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Change<'a> {
+    pub kind: Kind,
+    pub case: &'a str,
+    /// The config block's `name`, or the bundle's `layer`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<&'a str>,
+    /// The mode's new name, or its old one if it is gone.
+    pub mode: &'a str,
+    /// What changed, in words.
+    pub detail: String,
+    /// Whether it makes the command exit 1.
+    pub fails: bool,
+    /// Whether the case's default pick has a worse verdict than the old default had.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(default)]
+    pub worse_default: bool,
+    /// The reason of the waiver that covers this regression.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waived: Option<String>,
+    pub old: Option<Side<'a>>,
+    pub new: Option<Side<'a>>,
+    #[serde(skip)]
+    subject: &'a ModeResult,
+}
+
+impl<'a> Change<'a> {
+    fn about(kind: Kind, subject: &'a ModeResult, detail: String) -> Self {
+        Self {
+            kind,
+            case: &subject.case,
+            name: subject.name.as_deref(),
+            mode: &subject.mode,
+            detail,
+            fails: false,
+            worse_default: false,
+            waived: None,
+            old: None,
+            new: None,
+            subject,
+        }
+    }
+
+    pub(super) fn between(kind: Kind, old: Side<'a>, new: Side<'a>, detail: String) -> Self {
+        Self { old: Some(old), new: Some(new), ..Self::about(kind, new.result, detail) }
+    }
+
+    pub(super) fn arrival(kind: Kind, new: &'a ModeResult, detail: String) -> Self {
+        Self { new: Some(Side::worst(new)), ..Self::about(kind, new, detail) }
+    }
+
+    pub(super) fn departure(old: &'a ModeResult, detail: String) -> Self {
+        Self { old: Some(Side::worst(old)), ..Self::about(Kind::Gone, old, detail) }
+    }
+
+    /// The new result, or the old one if it is gone.
+    pub fn subject(&self) -> &'a ModeResult {
+        self.subject
+    }
+}
+
+/// A result, with the output that the change is about.
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+pub struct Side<'a> {
+    pub mode: &'a str,
+    pub verdict: Verdict,
+    pub default_pick: bool,
+    pub output: Option<&'a str>,
+    pub relative_error: Option<Number>,
+    pub budget_ratio: Option<Number>,
+    pub time_us: Option<f64>,
+    #[serde(skip)]
+    pub result: &'a ModeResult,
+}
+
+impl<'a> Side<'a> {
+    pub(super) fn new(result: &'a ModeResult, output: Option<&str>) -> Self {
+        let output = output.and_then(|name| result.output(name));
+        Self {
+            mode: &result.mode,
+            verdict: result.verdict,
+            default_pick: result.default_pick,
+            output: output.map(|output| output.name.as_str()),
+            relative_error: output.map(|output| output.relative_error),
+            budget_ratio: output.map(|output| output.budget_ratio),
+            time_us: result.time_us,
+            result,
+        }
+    }
+
+    pub(super) fn worst(result: &'a ModeResult) -> Self {
+        Self::new(result, result.worst_output().map(|output| output.name.as_str()))
+    }
+}

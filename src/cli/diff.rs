@@ -48,14 +48,6 @@ pub fn execute(args: Args) -> Result<Exit> {
     let (old, new) = rayon::join(|| Report::load(&args.old), || Report::load(&args.new));
     let (old, new) = (old?, new?);
     let policy = args.policy.resolve(&Waiver::stored_in(&new, &args.new)?)?;
-    conclude(&Diff::new(&old, &new, &policy, args.growth.factor), &args.outputs)
-}
-
-/// Writes and prints the diff. A file that cannot be written does not hide a regression.
-pub fn conclude(diff: &Diff, outputs: &Outputs) -> Result<Exit> {
-    let written = outputs.write(diff);
-    match (written.and(super::print(diff::summary(diff))), diff.exit()) {
-        (Err(error), Exit::Findings) => Err(crate::error::Error { exit: Exit::Findings, ..error }),
-        (done, exit) => done.map(|()| exit),
-    }
+    let diff = Diff::new(&old, &new, &policy, args.growth.factor);
+    args.outputs.deliver(&diff, &diff::summary(&diff), diff.exit())
 }

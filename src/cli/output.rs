@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::{fs, iter};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Exit, Result};
 use crate::report::{Document, Format, Report};
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -33,6 +33,14 @@ impl Outputs {
 
     pub fn write_report(&self, report: &Report) -> Result<()> {
         self.write(report)
+    }
+
+    /// Writes the files and prints the summary. A failure of either does not hide a finding.
+    pub fn deliver(&self, document: &impl Document, summary: &str, exit: Exit) -> Result<Exit> {
+        match self.write(document).and(super::print(summary)) {
+            Err(error) if exit == Exit::Findings => Err(Error { exit, ..error }),
+            done => done.map(|()| exit),
+        }
     }
 
     /// Tries every file, so that one bad disk does not cost the others.

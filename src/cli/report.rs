@@ -1,8 +1,62 @@
-use crate::error::{Error, Exit, Result};
+use std::path::PathBuf;
 
+use rayon::prelude::*;
+
+use super::output::Outputs;
+use super::policy::PolicyArgs;
+use crate::config::Suite;
+use crate::error::{Exit, Result};
+use crate::policy::{Policy, Waiver};
+use crate::report::{self, Report};
+
+const EXAMPLES: &str = "\
+Examples:
+  bnaudit report audit.json                          print its summary again
+  bnaudit report audit.json --out audit.html --out audit.csv
+  bnaudit report shard-*.json --out audit.json --fail-on destroying
+
+Exit codes: 0, or 3 if the report is incomplete. With --fail-on, --fail-scope or --waivers the
+report is judged anew, and findings are exit 1 as in `bnaudit run`.";
+
+/// Merge the shards of an audit, or convert a report to other formats
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// One report, or every shard of one
+    #[arg(required = true, value_name = "REPORT")]
+    reports: Vec<PathBuf>,
+    #[command(flatten)]
+    policy: PolicyArgs,
+    #[command(flatten)]
+    outputs: Outputs,
+}
 
-pub fn execute(_: Args) -> Result<Exit> {
-    Err(Error::incomplete("this command is not built yet"))
+pub fn execute(args: Args) -> Result<Exit> {
+    let paths: Vec<_> = args.reports.iter().map(PathBuf::as_path).collect();
+    args.outputs.check(&[&paths[..], &args.policy.files()].concat())?;
+    let parts: Vec<_> = paths.par_iter().map(|&path| Ok((path, Report::load(path)?))).collect();
+    let mut report = Report::merge(parts.into_iter().collect::<Result<_>>()?)?;
+    if paths.len() > 1 {
+        match Suite::from_report(&report) {
+            Ok(suite) => {
+                report.sort_cases(suite.entries.iter().map(|entry| entry.case.to_string()))
+            }
+            Err(error) => super::warn(format_args!("warning: cases stay in shard order: {error}")),
+        }
+    }
+
+    let judging = args.policy.is_given();
+    let policy = if judging {
+        let policy = args.policy.resolve(&Waiver::stored_in(&report, paths[0])?)?;
+        policy.apply(&mut report);
+        policy
+    } else {
+        Policy::new(report.environment.threshold, Vec::new())
+    };
+    let exit = match policy.exit(&report) {
+        Exit::Findings if !judging && report.gaps().is_empty() => Exit::Clean,
+        Exit::Findings if !judging => Exit::Incomplete,
+        exit => exit,
+    };
+    args.outputs.deliver(&report, &report::summary(&report, &policy), exit)
 }

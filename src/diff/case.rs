@@ -33,7 +33,12 @@ pub fn introduce<'a>(diff: &mut Diff<'a>, after: &Results<'a>) {
     }
 }
 
-pub fn compare<'a>(diff: &mut Diff<'a>, rule: &Rule<'a>, before: &Results<'a>, after: &Results<'a>) {
+pub fn compare<'a>(
+    diff: &mut Diff<'a>,
+    rule: &Rule<'a>,
+    before: &Results<'a>,
+    after: &Results<'a>,
+) {
     let (old, new) = (ran(before), ran(after));
     let digests = |side: &Results<'a>| -> BTreeSet<&str> {
         let judged = side.iter().filter(|result| result.verdict.is_judged());
@@ -82,7 +87,8 @@ impl<'a> Comparison<'a, '_> {
         self.diff.compared += 1;
         self.diff.pairs.push(Pair { old: was, new: is, kind });
 
-        let mut note = |kind, detail| self.diff.changes.push(Change::between(kind, was, is, detail));
+        let mut note =
+            |kind, detail| self.diff.changes.push(Change::between(kind, was, is, detail));
         if let Some(kind) = kind {
             note(kind, transition(was, is));
         }
@@ -135,7 +141,8 @@ impl<'a> Comparison<'a, '_> {
     }
 
     fn gone(&mut self, old: &'a ModeResult, after: &Results<'a>) {
-        let refusal = after.iter().find(|new| new.mode == old.mode && new.verdict > Verdict::Crashed);
+        let refusal =
+            after.iter().find(|new| new.mode == old.mode && new.verdict > Verdict::Crashed);
         let now = refusal.map_or("not offered".into(), |new| state(new));
         self.diff.changes.push(Change::departure(old, format!("was {}, now {now}", old.verdict)));
         if old.verdict.is_judged() {
@@ -164,12 +171,17 @@ impl<'a> Comparison<'a, '_> {
             }
             (None, Some(new)) => {
                 let detail = format!("there was none, and this one is {}", state(new));
-                return self.diff.changes.push(Change::arrival(Kind::DefaultPickChanged, new, detail));
+                return self.diff.changes.push(Change::arrival(
+                    Kind::DefaultPickChanged,
+                    new,
+                    detail,
+                ));
             }
             _ => return,
         };
         let changes = &mut self.diff.changes;
-        let is_pair = |pair: &(&ModeResult, &ModeResult)| ptr::eq(pair.0, old) && ptr::eq(pair.1, new);
+        let is_pair =
+            |pair: &(&ModeResult, &ModeResult)| ptr::eq(pair.0, old) && ptr::eq(pair.1, new);
         let listed = (first_change..changes.len())
             .find(|&i| changes[i].kind == Kind::Regressed && ptr::eq(changes[i].subject(), new));
         let worse_default = new.verdict > old.verdict;
@@ -201,7 +213,9 @@ impl<'a> Comparison<'a, '_> {
         let best = |side: &Results<'a>| judged(side, backend).min_by_key(|result| result.verdict);
         let Some(old) = best(self.old) else { return };
         let Some(new) = best(self.new) else {
-            return self.diff.lose(Some(&old.case), format!("no {backend} mode is judged any more"));
+            return self
+                .diff
+                .lose(Some(&old.case), format!("no {backend} mode is judged any more"));
         };
         // If a mode that was as good is still there, its own change tells the story.
         let stayed = (self.matching.pairs.iter())
@@ -232,7 +246,9 @@ fn transition(was: Side, is: Side) -> String {
         true => format!("still {}", is.verdict),
         false => format!("{} → {}", was.verdict, is.verdict),
     };
-    if let (Some(output), Some(before), Some(after)) = (is.output, was.relative_error, is.relative_error) {
+    if let (Some(output), Some(before), Some(after)) =
+        (is.output, was.relative_error, is.relative_error)
+    {
         line += &format!(", {output} {} → {}", rough(before.0), rough(after.0));
         if let Some((before, after)) = was.budget_ratio.zip(is.budget_ratio)
             && is.verdict.is_flagged()

@@ -79,7 +79,12 @@ impl<'a> Rule<'a> {
 
 /// The output that got a worse verdict, or else the one whose error grew the most, if by `factor`.
 /// One output's old fault must not hide a new one in another.
-fn worsened<'a>(old: &ModeResult, new: &'a ModeResult, factor: f64, noisy: bool) -> Option<&'a str> {
+fn worsened<'a>(
+    old: &ModeResult,
+    new: &'a ModeResult,
+    factor: f64,
+    noisy: bool,
+) -> Option<&'a str> {
     let growths = new.outputs.iter().filter(|is| is.verdict.is_judged()).filter_map(|is| {
         let was = old.output(&is.name).filter(|was| was.verdict.is_judged())?;
         if is.verdict > was.verdict && !(noisy && is_near(was, is)) {
@@ -110,7 +115,7 @@ fn least_error(result: &ModeResult, output: &OutputResult) -> f64 {
     let dtype = result.field("dtype").and_then(|name| name.parse().ok()).unwrap_or(Dtype::F32);
     // Batchnorm's per-channel outputs are stored in the accumulator's type.
     let per_channel = result.op == "batchnorm" && !matches!(output.name.as_str(), "y" | "dx");
-    (if per_channel { dtype.accumulator() } else { dtype }).roundoff() / 2.0
+    (if per_channel { dtype.accumulator() } else { dtype }).unit_roundoff() / 2.0
 }
 
 /// Whether two verdicts differ only because the mode sits at a threshold.

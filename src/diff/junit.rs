@@ -8,7 +8,8 @@ use crate::report::words;
 
 pub fn render(diff: &Diff) -> String {
     let test = |class, name| Test { class, name, status: Status::Passed, lines: Vec::new() };
-    let mut tests = vec![Test { lines: overview::environment(diff), ..test("bnaudit", "comparable") }];
+    let mut tests =
+        vec![Test { lines: overview::environment(diff), ..test("bnaudit", "comparable") }];
     tests.extend(diff.cases.iter().map(|case| test("bnaudit.diff", case)));
     let places: HashMap<_, _> = diff.cases.iter().copied().zip(1..).collect();
     let place = |case: Option<&str>| case.and_then(|case| places.get(case).copied()).unwrap_or(0);
@@ -20,7 +21,9 @@ pub fn render(diff: &Diff) -> String {
             (Status::Passed | Status::Skipped(_), _) if change.fails => {
                 test.status = Status::Failed(line.clone());
             }
-            (Status::Passed, Some(reason)) => test.status = Status::Skipped(format!("waived: {reason}")),
+            (Status::Passed, Some(reason)) => {
+                test.status = Status::Skipped(format!("waived: {reason}"))
+            }
             _ => {}
         }
         test.lines.push(line);

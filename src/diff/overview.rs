@@ -72,13 +72,15 @@ pub fn environment(diff: &Diff) -> Vec<String> {
     let is_library = |change: &&EnvironmentChange| {
         diff.old.libraries.iter().chain(&diff.new.libraries).any(|lib| lib.name == change.what)
     };
-    let (libraries, others): (Vec<_>, Vec<_>) = diff.environment_changes.iter().partition(is_library);
+    let (libraries, others): (Vec<_>, Vec<_>) =
+        diff.environment_changes.iter().partition(is_library);
     let shown = |value: &Option<String>| match value.as_deref() {
         None => "(none)".to_owned(),
         Some(hash) if hash.len() == 64 && hash.is_ascii() => hash[..12].to_owned(),
         Some(value) => value.to_owned(),
     };
-    let line = |c: &&EnvironmentChange| format!("{}: {} → {}", c.what, shown(&c.old), shown(&c.new));
+    let line =
+        |c: &&EnvironmentChange| format!("{}: {} → {}", c.what, shown(&c.old), shown(&c.new));
     let mut lines: Vec<_> = others.iter().map(line).collect();
     if !libraries.is_empty() {
         let names: Vec<_> = libraries.iter().map(|change| &change.what).collect();

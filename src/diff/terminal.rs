@@ -28,14 +28,17 @@ pub fn summary(diff: &Diff) -> String {
         let (full, most) = if *kind == Kind::Regressed { REGRESSIONS } else { (0, share) };
         let mut title = format!("{}: {}", kind.title(), thousands(*total));
         if groups.len() > most {
-            title += &format!(" in {}, of which --out diff.md lists more", count(groups.len(), "mode"));
+            title +=
+                &format!(" in {}, of which --out diff.md lists more", count(groups.len(), "mode"));
         }
         lines.push(title);
         lines.extend(groups.iter().take(full).flat_map(|group| in_full(diff, group)));
         lines.extend(aligned(groups.iter().take(most).skip(full).map(in_brief).collect()));
     }
 
-    for (title, items) in [("Not compared", overview::gaps(diff)), ("Warnings", diff.warnings.clone())] {
+    for (title, items) in
+        [("Not compared", overview::gaps(diff)), ("Warnings", diff.warnings.clone())]
+    {
         if !items.is_empty() {
             lines.extend([String::new(), title.to_owned()]);
             lines.extend(indented(first_lines(items, 5)));
@@ -51,14 +54,16 @@ fn indented(lines: Vec<String>) -> impl Iterator<Item = String> {
 
 fn in_full(diff: &Diff, group: &Group) -> [String; 3] {
     let change = group.first();
-    let (mode, operation, extent) = (text::excerpt(group.mode()), group.operation(), group.extent());
+    let (mode, operation, extent) =
+        (text::excerpt(group.mode()), group.operation(), group.extent());
     let role = match change.subject() {
         subject if subject.used => ", used by your job",
         subject if subject.default_pick => ", the default pick",
         _ => "",
     };
     let layer = change.name.map(|name| text::excerpt(name) + ": ").unwrap_or_default();
-    let waiver = change.waived.as_ref().map(|reason| format!("; waived: {}", text::excerpt(reason)));
+    let waiver =
+        change.waived.as_ref().map(|reason| format!("; waived: {}", text::excerpt(reason)));
     [
         format!("  {:<7}  {mode}{role}, {operation}: {extent}", group.standing()),
         format!("      {layer}{}{}", change.detail, waiver.unwrap_or_default()),

@@ -1,8 +1,14 @@
 //! cudnn-frontend's errata files: rules that keep convolution engines from being chosen.
 
+mod advice;
+mod plan;
+
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+
+pub use advice::explain;
+pub use plan::Plan;
 
 use crate::case::{Case, Pass};
 use crate::error::{Error, Result};
@@ -27,8 +33,8 @@ struct Rule {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     knob: Vec<String>,
     #[serde(default)]
-    cudnn_version_start: i64,
-    /// Exclusive.
+    cudnn_version_start: u64,
+    /// Exclusive. -1 for none.
     #[serde(default = "open_end")]
     cudnn_version_end: i64,
 }
@@ -63,12 +69,15 @@ fn operation(case: &Case) -> Option<&'static str> {
 
 impl Rule {
     /// Knobs match by substring, as in cudnn-frontend: `k2=1` also blocks `k2=14`.
-    fn blocks(&self, operation: &str, engine: &Engine, cudnn: i64) -> bool {
+    fn names(&self, operation: &str, engine: &Engine) -> bool {
         self.operation == operation
             && self.engine == engine.number
-            && self.cudnn_version_start <= cudnn
-            && (self.cudnn_version_end == open_end() || cudnn < self.cudnn_version_end)
             && self.knob.iter().all(|knob| engine.knobs.iter().any(|own| own.contains(knob)))
+    }
+
+    /// cudnn-frontend reads the end as unsigned, which is how -1 comes to mean never.
+    fn holds_in(&self, cudnn: u64) -> bool {
+        (self.cudnn_version_start..self.cudnn_version_end.cast_unsigned()).contains(&cudnn)
     }
 }
 
@@ -91,6 +100,8 @@ impl Errata {
         else {
             return false;
         };
-        self.rules.iter().any(|rule| rule.blocks(operation, &engine, cudnn.number()))
+        self.rules
+            .iter()
+            .any(|rule| rule.holds_in(cudnn.number()) && rule.names(operation, &engine))
     }
 }

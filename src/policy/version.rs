@@ -24,9 +24,19 @@ impl Version {
     }
 
     /// As `CUDNN_VERSION` spells it.
-    pub fn number(&self) -> i64 {
-        let [major, minor, patch] = [0, 1, 2].map(|index| i64::from(self.part(index)));
+    pub fn number(&self) -> u64 {
+        let [major, minor, patch] = [0, 1, 2].map(|index| u64::from(self.part(index)));
         major * if major < 9 { 1000 } else { 10_000 } + minor * 100 + patch
+    }
+
+    /// Without all but the first `parts` numbers.
+    pub fn cut(&self, parts: usize) -> Self {
+        Self(self.0.iter().copied().take(parts).collect())
+    }
+
+    /// The number of the first version after this one's patches.
+    pub fn next_minor(&self) -> u64 {
+        self.cut(2).number() + 100
     }
 
     /// Compares as many numbers as `bound` has, so that 9.19 stands for every 9.19.x.

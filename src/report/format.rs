@@ -32,7 +32,9 @@ const EXTENSIONS: [(&str, Format); 6] = [
     (".json", Format::Json),
     (".json.gz", Format::GzipJson),
     (".csv", Format::Csv),
-    (".html", Format::Html), (".md", Format::Markdown), (".xml", Format::Junit),
+    (".html", Format::Html),
+    (".md", Format::Markdown),
+    (".xml", Format::Junit),
 ];
 
 impl Format {
@@ -59,8 +61,8 @@ impl Format {
             }
             Self::Csv => document.csv(),
             Self::Html => document.html().map(String::into_bytes),
-Self::Markdown => Ok(document.markdown().into_bytes()),
-Self::Junit => Ok(document.junit().into_bytes()),
+            Self::Markdown => Ok(document.markdown().into_bytes()),
+            Self::Junit => Ok(document.junit().into_bytes()),
         }
     }
 }
@@ -74,7 +76,11 @@ impl Document for Report {
         Err("HTML is not built yet".into())
     }
 
- fn markdown(&self) -> String { super::markdown::report(self) }
+    fn markdown(&self) -> String {
+        super::markdown::report(self)
+    }
 
- fn junit(&self) -> String { super::junit::report(self) }
+    fn junit(&self) -> String {
+        super::junit::report(self)
+    }
 }

@@ -41,7 +41,8 @@ pub fn document(suite: &str, machine: &str, tests: &[Test]) -> String {
     xml += &format!("    <properties>{property}</properties>\n");
     for test in tests {
         let body = test.lines.iter().map(|line| escape(line)).collect::<Vec<_>>().join("\n");
-        let element = |tag, message| format!(r#"<{tag} message="{}">{body}</{tag}>"#, escape(message));
+        let element =
+            |tag, message| format!(r#"<{tag} message="{}">{body}</{tag}>"#, escape(message));
         let inner = match &test.status {
             Status::Passed if body.is_empty() => String::new(),
             Status::Passed => format!("<system-out>{body}</system-out>"),

@@ -39,7 +39,8 @@ impl Page {
     }
 
     pub fn list(&mut self, items: Vec<String>) {
-        let lines: Vec<_> = first_lines(items, 20).iter().map(|i| format!("- {}", escape(i))).collect();
+        let lines: Vec<_> =
+            first_lines(items, 20).iter().map(|i| format!("- {}", escape(i))).collect();
         self.blocks.push(lines.join("\n"));
     }
 
@@ -94,7 +95,9 @@ pub(super) fn report(report: &Report) -> String {
     let threshold = report.environment.threshold;
     let mut page = Page::new(&overview::outcome(report, threshold));
     let facts = overview::facts(report).into_iter().map(|(label, line)| format!("{label}: {line}"));
-    page.list([format!("Audited: {}", overview::headline(report))].into_iter().chain(facts).collect());
+    page.list(
+        [format!("Audited: {}", overview::headline(report))].into_iter().chain(facts).collect(),
+    );
     page.section("Incomplete", threshold.gaps(report));
 
     for groups in findings::groups(report).chunk_by(|a, b| a.section == b.section) {

@@ -6,6 +6,7 @@ mod format;
 pub mod junit;
 mod load;
 pub mod markdown;
+mod merge;
 mod model;
 mod number;
 pub mod overview;

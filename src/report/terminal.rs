@@ -126,4 +126,3 @@ fn brief(group: &Group) -> [String; 5] {
         text::excerpt(&worst.symptom()) + &tail,
     ]
 }
-

@@ -69,11 +69,17 @@ pub fn duration(microseconds: f64) -> String {
 /// What going from one mode to another costs in time, if both were timed.
 pub fn switch_cost(from: &ModeResult, to: &ModeResult) -> Option<String> {
     let (before, after) = (from.time_us.filter(|&time| time > 0.0)?, to.time_us?);
-    let change = match after / before {
-        ratio @ 2.0.. => format!("{ratio:.1}×"),
-        ratio => format!("{:+.0}%", (ratio - 1.0) * 100.0),
-    };
-    Some(format!("{} against {} ({change})", duration(after), duration(before)))
+    Some(format!(
+        "{} against {} ({})",
+        duration(after),
+        duration(before),
+        time_ratio(after / before)
+    ))
+}
+
+/// `+12%`, or `3.5×`.
+pub fn time_ratio(ratio: f64) -> String {
+    if ratio >= 2.0 { format!("{ratio:.1}×") } else { format!("{:+.0}%", (ratio - 1.0) * 100.0) }
 }
 
 /// The GPU and its libraries.

@@ -1,30 +1,74 @@
 //! bnaudit's own CUDA kernels: the second opinion when cuDNN is flagged.
 
+mod batchnorm;
+mod conv;
+mod dropout;
+mod program;
+mod softmax;
+
+use program::Library;
+
 use super::cuda::{Gpu, GpuBackend, Stage};
 use super::nvrtc::Nvrtc;
 use super::{Attempt, Failure, Mode, Request};
-use crate::case::Case;
+use crate::case::{Case, Pass};
+use crate::ops::Problem;
+use crate::tensor::Dtype;
+
+type Runner = fn(&mut Library, &Stage) -> Attempt;
 
 pub struct Custom {
-    _nvrtc: Nvrtc,
+    library: Library,
 }
 
 impl Custom {
     pub fn new(nvrtc: Nvrtc) -> Self {
-        Self { _nvrtc: nvrtc }
+        Self { library: Library::new(nvrtc) }
     }
 
-    pub fn saved_statistics(&mut self, _: &Stage) -> Attempt<[u64; 2]> {
-        Err(Failure::Unsupported("there is no custom batchnorm".into()))
+    /// Queues `custom/welford`'s forward statistics, and gives the addresses of mean and inv_std.
+    pub fn saved_statistics(&mut self, stage: &Stage) -> Attempt<[u64; 2]> {
+        if stage.case.dtype == Dtype::F64 {
+            let reason = "the forward statistics come from custom/welford, which has no f64";
+            return Err(Failure::Unsupported(reason.into()));
+        }
+        batchnorm::saved_statistics(&mut self.library, stage)
     }
 }
 
+fn modes_of(case: &Case) -> &'static [(&'static str, Runner)] {
+    let sharded = !case.placement.shards.is_empty();
+    match (&case.problem, case.pass) {
+        _ if case.dtype == Dtype::F64 => &[],
+        (Problem::Batchnorm(_), Pass::EvalForward | Pass::EvalBackward) => {
+            &[("custom/eval", batchnorm::eval)]
+        }
+        (Problem::Batchnorm(_), Pass::Forward | Pass::Backward) if sharded => &[
+            ("custom/sync-sums", batchnorm::sync_sums),
+            ("custom/sync-welford", batchnorm::sync_welford),
+        ],
+        (Problem::Batchnorm(_), _) => {
+            &[("custom/welford", batchnorm::welford), ("custom/persistent", batchnorm::persistent)]
+        }
+        (Problem::Conv(_), _) => &[("custom/tiled", conv::tiled)],
+        (Problem::Softmax(_), _) => &[("custom/online", softmax::online)],
+        (Problem::Dropout(_), _) => &[("custom/philox", dropout::philox)],
+    }
+}
+
+/// A runner was given a case of another op, which `modes_of` rules out.
+fn wrong_op() -> Failure {
+    Failure::Broken("a custom mode was run on another op".into())
+}
+
 impl GpuBackend for Custom {
-    fn modes(&mut self, _: &Gpu, _: &Case, _: &Request) -> Attempt<Vec<Mode>> {
-        Ok(Vec::new())
+    fn modes(&mut self, _: &Gpu, case: &Case, _: &Request) -> Attempt<Vec<Mode>> {
+        Ok(modes_of(case).iter().map(|mode| Mode::new(mode.0)).collect())
     }
 
-    fn run(&mut self, mode: &str, _: &Stage) -> Attempt {
-        Err(Failure::Broken(format!("there is no mode `{mode}`")))
+    fn run(&mut self, mode: &str, stage: &Stage) -> Attempt {
+        let found = modes_of(stage.case).iter().find(|entry| entry.0 == mode);
+        let missing = || Failure::Unsupported(format!("{mode} does not compute this case"));
+        found.ok_or_else(missing)?.1(&mut self.library, stage)
     }
 }

@@ -1,0 +1,55 @@
+//! `custom/online`: softmax that finds a row's maximum and sum in one reading.
+
+use super::program::{Args, Library, Program, Step, kernel_file, queue};
+use crate::backends::Attempt;
+use crate::backends::cuda::Stage;
+use crate::case::Pass;
+use crate::ops::Problem;
+use crate::tensor::{Dtype, Fold};
+
+const MOST_THREADS: usize = 1024;
+const LEAST_THREADS: usize = 256;
+const WARP: usize = 32;
+/// Elements that a thread loads at once.
+const BATCH: usize = 8;
+
+fn program(dtype: Dtype, pass: Pass) -> Program {
+    Program {
+        entry: if pass == Pass::Forward { "softmax_forward" } else { "softmax_backward" },
+        files: &[kernel_file!("softmax.cu")],
+        dtype,
+        vector: 1,
+        threads: MOST_THREADS,
+        defines: Vec::new(),
+    }
+}
+
+#[cfg(test)]
+pub fn variants(dtype: Dtype) -> Vec<Program> {
+    [Pass::Forward, Pass::Backward].map(|pass| program(dtype, pass)).into()
+}
+
+/// Rows side by side in a warp, and threads that share a row.
+fn team(fold: Fold) -> (usize, usize) {
+    let lanes = fold.inner.next_power_of_two().min(WARP);
+    (lanes, fold.mid.div_ceil(BATCH).next_power_of_two().min(MOST_THREADS / lanes))
+}
+
+pub fn online(library: &mut Library, stage: &Stage) -> Attempt {
+    let case = stage.case;
+    let Problem::Softmax(softmax) = &case.problem else { return Err(super::wrong_op()) };
+    let tensors = match case.pass {
+        Pass::Forward => [stage.address("x")?, 0, stage.address("y")?],
+        _ => [stage.address("y")?, stage.address("dy")?, stage.address("dx")?],
+    };
+    let fold = softmax.memory_fold(case.placement.layout);
+    let (lanes, depth) = team(fold);
+    let threads = LEAST_THREADS.max(lanes * depth);
+    let args = Args::default()
+        .words(tensors)
+        .sizes([fold.lanes(), fold.mid, fold.inner, lanes, depth, softmax.log.into()])
+        .blend(case.blend);
+    let kernel = library.kernel(stage.gpu, &program(case.dtype, case.pass))?;
+    let steps = [Step::new(kernel, fold.lanes().div_ceil(threads / depth), threads, args)?];
+    stage.timed(|| queue(stage.gpu, &steps))
+}

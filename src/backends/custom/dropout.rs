@@ -1,6 +1,8 @@
 //! `custom/philox`: dropout with a counter-based generator, which needs no state and no saved mask.
 
-use super::program::{Args, Library, Program, Step, kernel_file, queue, vector_length};
+use super::program::{
+    Args, Library, Program, Step, kernel_file, queue, vector_length, vector_lengths,
+};
 use crate::backends::Attempt;
 use crate::backends::cuda::Stage;
 use crate::case::Pass;
@@ -15,12 +17,20 @@ const _: () = assert!(RANK >= crate::limits::RANK);
 
 fn program(dtype: Dtype, vector: usize) -> Program {
     let files = &[kernel_file!("dropout.cu")];
-    Program { entry: "dropout_philox", files, dtype, vector, threads: THREADS, defines: Vec::new() }
+    Program {
+        entry: "dropout_philox",
+        files,
+        dtype,
+        vector,
+        threads: THREADS,
+        defines: Vec::new(),
+        family: variants,
+        rare: false,
+    }
 }
 
-#[cfg(test)]
 pub fn variants(dtype: Dtype) -> Vec<Program> {
-    [1, 16 / dtype.size()].map(|vector| program(dtype, vector)).into()
+    vector_lengths(dtype).map(|vector| program(dtype, vector)).into()
 }
 
 /// Extents and mask strides from the innermost axis outwards, with like neighbours joined.

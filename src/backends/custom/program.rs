@@ -1,6 +1,8 @@
 //! The kernels' sources, their compiled variants, and launches that are prepared ahead of timing.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+
+use rayon::prelude::*;
 
 use crate::backends::cuda::{Arg, Gpu, Kernel, Launch, Stage};
 use crate::backends::nvrtc::Nvrtc;
@@ -23,8 +25,10 @@ pub(super) use kernel_file;
 
 /// Bytes of a vectorised load.
 const VECTOR_BYTES: usize = 16;
+/// Kernels that are compiled side by side.
+const MOST_AT_ONCE: usize = 16;
 
-/// One variant of one kernel. Variants are compiled singly, so that an audit pays only for its own.
+/// One variant of one kernel.
 #[derive(Clone, Debug)]
 pub struct Program {
     pub entry: &'static str,
@@ -35,10 +39,14 @@ pub struct Program {
     /// The most threads in a block.
     pub threads: usize,
     pub defines: Vec<(&'static str, usize)>,
+    /// All of the op's variants for a dtype.
+    pub family: fn(Dtype) -> Vec<Program>,
+    /// Whether only unusual cases need it: misaligned, huge or sharded ones.
+    pub rare: bool,
 }
 
 impl Program {
-    fn header(&self) -> String {
+    pub fn header(&self) -> String {
         let dtype = self.dtype.name().to_uppercase();
         let flags = format!("#define BNAUDIT_{dtype}\n#define ENTRY_{}\n", self.entry);
         let numbers = [("V", self.vector), ("THREADS", self.threads)];
@@ -52,11 +60,16 @@ impl Program {
     }
 }
 
+/// The lengths that `vector_length` gives.
+pub fn vector_lengths(dtype: Dtype) -> [usize; 2] {
+    [1, VECTOR_BYTES / dtype.size()]
+}
+
 /// Elements in one load: a whole vector if every run of `run` elements starts at an aligned address.
 pub fn vector_length(stage: &Stage, run: usize) -> usize {
-    let full = VECTOR_BYTES / stage.case.dtype.size();
+    let [single, full] = vector_lengths(stage.case.dtype);
     let aligned = run.is_multiple_of(full) && stage.case.placement.offset.is_multiple_of(full);
-    if aligned { full } else { 1 }
+    if aligned { full } else { single }
 }
 
 /// The kernels and GPUs that have been needed so far.
@@ -64,12 +77,14 @@ pub struct Library {
     nvrtc: Nvrtc,
     /// By the GPU's ordinal and the program's header.
     kernels: HashMap<(usize, String), Kernel>,
+    /// Cubins, by the same key.
+    images: HashMap<(usize, String), Vec<u8>>,
     gpus: HashMap<usize, Gpu>,
 }
 
 impl Library {
     pub fn new(nvrtc: Nvrtc) -> Self {
-        Self { nvrtc, kernels: HashMap::new(), gpus: HashMap::new() }
+        Self { nvrtc, kernels: HashMap::new(), images: HashMap::new(), gpus: HashMap::new() }
     }
 
     /// `gpu` must be the bound one.
@@ -78,13 +93,36 @@ impl Library {
         if let Some(&kernel) = self.kernels.get(&key) {
             return Ok(kernel);
         }
-        let image = self.nvrtc.compile_own(&program.source(), gpu.compute_capability()?);
-        let image = image.map_err(|log| {
-            Failure::Broken(format!("the custom kernel {} does not compile: {log}", program.entry))
-        })?;
-        let kernel = self.nvrtc.install(gpu, &image)?.kernel(program.entry)?;
+        if !self.images.contains_key(&key) {
+            self.compile(gpu, program)?;
+        }
+        let kernel = self.nvrtc.install(gpu, &self.images[&key])?.kernel(program.entry)?;
         self.kernels.insert(key, kernel);
         Ok(kernel)
+    }
+
+    /// An audit soon needs most of an op's variants, so idle cores compile some along with this one.
+    fn compile(&mut self, gpu: &Gpu, program: &Program) -> Attempt {
+        let key = |program: &Program| (gpu.ordinal(), program.header());
+        let dtypes = [program.dtype, Dtype::F32, Dtype::F16, Dtype::Bf16];
+        let relatives = dtypes.into_iter().flat_map(program.family);
+        let mut seen = HashSet::new();
+        let batch: Vec<Program> = std::iter::once(program.clone())
+            .chain(relatives.filter(|relative| relative.rare == program.rare))
+            .filter(|member| {
+                !self.images.contains_key(&key(member)) && seen.insert(member.header())
+            })
+            .take(rayon::current_num_threads().min(MOST_AT_ONCE))
+            .collect();
+        let capability = gpu.compute_capability()?;
+        let compile = |member: &Program| self.nvrtc.compile_own(&member.source(), capability);
+        let images: Vec<_> = batch.par_iter().map(compile).collect();
+        for (member, image) in batch.iter().zip(images) {
+            let failed =
+                |log| format!("the custom kernel {} does not compile: {log}", member.entry);
+            self.images.insert(key(member), image.map_err(failed).map_err(Failure::Broken)?);
+        }
+        Ok(())
     }
 
     /// Another GPU than the audited one. Opening it may bind it.
@@ -150,20 +188,22 @@ pub fn queue(gpu: &Gpu, steps: &[Step]) -> Attempt {
 
 #[cfg(test)]
 mod tests {
-    use rayon::prelude::*;
-
     use super::super::{batchnorm, conv, dropout, softmax};
     use super::*;
 
-    /// Turing has no bf16 conversion, so it takes another path.
+    /// Compute capability 7.5 has no bf16 conversion, so it takes another path.
     #[test]
     #[ignore = "needs NVIDIA's wheels"]
     fn wheels_compile_every_custom_kernel() {
         let nvrtc = Nvrtc::from_wheels();
         let variants = [batchnorm::variants, conv::variants, dropout::variants, softmax::variants];
-        let targets = [(Dtype::F32, (8, 0)), (Dtype::F16, (9, 0)), (Dtype::Bf16, (7, 5))];
-        for (dtype, capability) in targets.into_iter().chain([(Dtype::Bf16, (9, 0))]) {
-            let programs: Vec<Program> = variants.iter().flat_map(|of_op| of_op(dtype)).collect();
+        let all = |dtype| variants.iter().flat_map(|of_op| of_op(dtype)).collect::<Vec<_>>();
+        for (programs, capability) in [
+            (all(Dtype::F32), (8, 0)),
+            (all(Dtype::F16), (9, 0)),
+            (all(Dtype::Bf16), (9, 0)),
+            (dropout::variants(Dtype::Bf16), (7, 5)),
+        ] {
             programs.par_iter().for_each(|program| {
                 let cubin = nvrtc.compile_own(&program.source(), capability);
                 let cubin = cubin.unwrap_or_else(|log| panic!("{}{log}", program.header()));

@@ -21,10 +21,11 @@ fn program(dtype: Dtype, pass: Pass) -> Program {
         vector: 1,
         threads: MOST_THREADS,
         defines: Vec::new(),
+        family: variants,
+        rare: false,
     }
 }
 
-#[cfg(test)]
 pub fn variants(dtype: Dtype) -> Vec<Program> {
     [Pass::Forward, Pass::Backward].map(|pass| program(dtype, pass)).into()
 }

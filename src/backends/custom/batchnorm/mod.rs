@@ -4,6 +4,8 @@ mod plan;
 mod sync;
 mod tiling;
 
+#[cfg(test)]
+pub use plan::variants;
 use plan::{Addresses, Phase, Plan, Work};
 pub use sync::{sync_sums, sync_welford};
 
@@ -17,28 +19,6 @@ const RECORD_BYTES: usize = 16;
 
 /// How a mode does one training pass.
 type Training = fn(&mut Library, &Stage, &Plan, Work, Addresses) -> Attempt<Vec<Step>>;
-
-#[cfg(test)]
-pub fn variants(dtype: crate::tensor::Dtype) -> Vec<super::program::Program> {
-    use Phase::{Apply, Collect, Finish, Persistent, Reduce};
-    let mut programs = Vec::new();
-    for (work, phases) in [
-        (Work::Forward, &[Reduce, Finish, Apply, Collect, Persistent][..]),
-        (Work::Backward, &[Reduce, Finish, Apply, Collect, Persistent]),
-        (Work::EvalForward, &[Apply]),
-        (Work::EvalBackward, &[Reduce, Finish]),
-        (Work::Sums, &[Reduce, Collect]),
-    ] {
-        for &phase in phases {
-            for vector in [1, 16 / dtype.size()] {
-                let variant = |planes| plan::program(work, phase, dtype, vector, planes);
-                programs.extend([false, true].map(variant));
-            }
-        }
-    }
-    programs.dedup_by_key(|program| program.source());
-    programs
-}
 
 /// The case's own tensors. Those that its pass lacks are 0.
 fn addresses(stage: &Stage) -> Addresses {

@@ -1,6 +1,6 @@
 //! The launches of `kernels/batchnorm.cu`, for one tensor on one GPU.
 
-use super::super::program::{Library, Program, Step, kernel_file, vector_length};
+use super::super::program::{Library, Program, Step, kernel_file, vector_length, vector_lengths};
 use super::tiling::{THREADS, Tiling, memory_fold};
 use crate::backends::Attempt;
 use crate::backends::cuda::{Gpu, Kernel, Stage};
@@ -31,7 +31,7 @@ pub enum Phase {
     Persistent,
 }
 
-pub fn program(work: Work, phase: Phase, dtype: Dtype, vector: usize, planes: bool) -> Program {
+fn program(work: Work, phase: Phase, dtype: Dtype, vector: usize, planes: bool) -> Program {
     let entry = match phase {
         Phase::Reduce => "batchnorm_reduce",
         Phase::Finish => "batchnorm_finish",
@@ -39,6 +39,8 @@ pub fn program(work: Work, phase: Phase, dtype: Dtype, vector: usize, planes: bo
         Phase::Collect => "batchnorm_collect",
         Phase::Persistent => "batchnorm_persistent",
     };
+    let rare =
+        work == Work::Sums || phase == Phase::Collect || (vector == 1 && phase != Phase::Finish);
     // These two never touch the tensor, so one variant serves all.
     let (dtype, vector, planes) = match phase {
         Phase::Finish | Phase::Collect => (Dtype::F32, 1, false),
@@ -54,7 +56,28 @@ pub fn program(work: Work, phase: Phase, dtype: Dtype, vector: usize, planes: bo
         ("PLANES", planes.into()),
     ];
     let files = &[kernel_file!("batchnorm_tile.cuh"), kernel_file!("batchnorm.cu")];
-    Program { entry, files, dtype, vector, threads: THREADS, defines }
+    Program { entry, files, dtype, vector, threads: THREADS, defines, family: variants, rare }
+}
+
+pub fn variants(dtype: Dtype) -> Vec<Program> {
+    use Phase::{Apply, Collect, Finish, Persistent, Reduce};
+    let mut programs = Vec::new();
+    for (work, phases) in [
+        (Work::Forward, &[Reduce, Finish, Apply, Collect, Persistent][..]),
+        (Work::Backward, &[Reduce, Finish, Apply, Collect, Persistent]),
+        (Work::EvalForward, &[Apply]),
+        (Work::EvalBackward, &[Reduce, Finish]),
+        (Work::Sums, &[Reduce, Collect]),
+    ] {
+        for &phase in phases {
+            for vector in vector_lengths(dtype) {
+                let variant = |planes| program(work, phase, dtype, vector, planes);
+                programs.extend([false, true].map(variant));
+            }
+        }
+    }
+    programs.dedup_by_key(|program| program.header());
+    programs
 }
 
 /// Device addresses. What is 0 is not used, or not written.
@@ -134,7 +157,12 @@ impl<'a> Plan<'a> {
         let program = program(work, phase, self.dtype, self.vector, self.fold.inner > 1);
         let kernel = library.kernel(self.gpu, &program)?;
         let resident = kernel.resident_blocks(THREADS as u32, 0)? * self.gpu.multiprocessors()?;
-        Ok(Fitted { kernel, phase, resident, tiling: Tiling::new(self.fold, self.vector, resident) })
+        Ok(Fitted {
+            kernel,
+            phase,
+            resident,
+            tiling: Tiling::new(self.fold, self.vector, resident),
+        })
     }
 
     pub fn step(&self, fitted: Fitted, at: &Addresses) -> Attempt<Step> {

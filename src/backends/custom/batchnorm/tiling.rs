@@ -69,9 +69,13 @@ impl Tiling {
         let Fold { mid, inner, .. } = self.fold;
         let advance = if inner > 1 { THREADS * self.vector } else { THREADS / self.lanes };
         let step = advance / inner * mid * inner + advance % inner;
-        Args::default()
-            .sizes([mid, inner, self.positions, self.lanes.ilog2() as usize])
-            .sizes([self.groups, self.parts, self.span, advance % inner, step])
+        Args::default().sizes([mid, inner, self.positions, self.lanes.ilog2() as usize]).sizes([
+            self.groups,
+            self.parts,
+            self.span,
+            advance % inner,
+            step,
+        ])
     }
 }
 

@@ -59,7 +59,16 @@ impl Tile {
             ("WIDE", wide.into()),
         ];
         let files = &[kernel_file!("conv.cu")];
-        Program { entry, files, dtype, vector: 1, threads: THREADS, defines }
+        Program {
+            entry,
+            files,
+            dtype,
+            vector: 1,
+            threads: THREADS,
+            defines,
+            family: variants,
+            rare: wide,
+        }
     }
 }
 
@@ -67,7 +76,6 @@ fn join_program(dtype: Dtype) -> Program {
     SMALL.program("conv_join", dtype, false)
 }
 
-#[cfg(test)]
 pub fn variants(dtype: Dtype) -> Vec<Program> {
     let both = |tile: Tile| [false, true].map(|wide| tile.program("conv_tiled", dtype, wide));
     [SQUARE, TALL, SMALL].into_iter().flat_map(both).chain([join_program(dtype)]).collect()
@@ -154,7 +162,11 @@ mod tests {
         let case: Case = format!("op=conv,{problem}").parse().unwrap();
         let Problem::Conv(conv) = &case.problem else { unreachable!() };
         let shapes = [&conv.shape, &conv.filter, &conv.output];
-        Matrix::of(&conv.geometry(), direction, shapes.map(|s| Strides::new(&Layout::Nchw.strides(s))))
+        Matrix::of(
+            &conv.geometry(),
+            direction,
+            shapes.map(|s| Strides::new(&Layout::Nchw.strides(s))),
+        )
     }
 
     #[test]

@@ -96,7 +96,8 @@ impl Round {
     fn run(&self, sites: &[Site]) -> Attempt {
         let launch = |steps: &[Vec<Step>]| {
             let mut pairs = sites.iter().zip(steps);
-            pairs.try_for_each(|(site, steps)| site.gpu.bind().and_then(|()| queue(site.gpu, steps)))
+            pairs
+                .try_for_each(|(site, steps)| site.gpu.bind().and_then(|()| queue(site.gpu, steps)))
         };
         launch(&self.before)?;
         let records = each(sites, |site| {

@@ -32,6 +32,17 @@ impl Budget {
         (self.relative * sum.norm).hypot(self.relative * sum.value).hypot(self.floor)
     }
 
+    /// The same from `Σt` and `Σt²`, for terms whose squares are safely inside f64's range.
+    #[inline(always)]
+    pub fn of_moderate(self, value: f64, squares: f64) -> f64 {
+        // For f64 the floor's square is zero, and the floor matters only where every term is.
+        let floor = self.floor / self.relative;
+        let budget = self.relative * (squares + value * value + floor * floor).sqrt();
+        // Unlike `max`, this keeps a NaN, which must not pass for a budget.
+        let budget = if budget < self.floor { self.floor } else { budget };
+        if value.is_finite() { budget } else { 0.0 }
+    }
+
     pub fn tf32_gain(self) -> f64 {
         match self.data {
             Dtype::F32 => quadrature([TF32_ROUNDOFF, self.relative]) / self.relative,

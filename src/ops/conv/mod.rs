@@ -1,6 +1,7 @@
 //! Convolution, plain and transposed.
 
 mod budget;
+mod fast;
 mod geometry;
 mod plain;
 mod problem;
@@ -10,3 +11,4 @@ mod tests;
 
 pub use geometry::{Direction, Geometry, Product};
 pub use problem::Conv;
+pub use reference::values_alone;

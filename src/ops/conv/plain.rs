@@ -5,8 +5,9 @@
 
 use ndarray::indices;
 
+use super::budget::Budget;
 use super::{Direction, Geometry};
-use crate::tensor::{Tensor, coordinates};
+use crate::tensor::{Fold, Tensor, coordinates};
 
 /// `Σt` and `sqrt(Σt²)` of a sum's terms t.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -36,7 +37,7 @@ impl Sum {
         Self { value: sum + lost, norm: largest * relative.sqrt() }
     }
 
-    pub fn plus(self, term: f64) -> Self {
+    fn plus(self, term: f64) -> Self {
         Self { value: self.value + term, norm: self.norm.hypot(term) }
     }
 }
@@ -48,20 +49,49 @@ pub struct Factors<'a> {
     pub direction: Direction,
     pub left: &'a Tensor<'a>,
     pub right: &'a Tensor<'a>,
+    /// One more term for each channel of the result.
+    pub bias: Option<&'a Tensor<'a>>,
 }
 
 type Position = [usize; 3];
 
 impl Factors<'_> {
     /// The shapes of X, W and Y, each with three spatial sizes.
-    pub fn shapes(&self) -> [[usize; 5]; 3] {
+    fn shapes(&self) -> [[usize; 5]; 3] {
         let g = &self.geometry;
         [(g.n, g.c, g.input), (g.k, g.c / g.groups, g.kernel), (g.n, g.k, g.output)]
             .map(|(outer, channels, [d, h, w])| [outer, channels, d, h, w])
     }
 
+    fn result_fold(&self) -> Fold {
+        let [x, w, y] = self.shapes();
+        Fold::channels(match self.direction {
+            Direction::Forward => &y,
+            Direction::Data => &x,
+            Direction::Filter => &w,
+        })
+    }
+
+    /// Elements of the result.
+    pub fn len(&self) -> usize {
+        self.result_fold().len()
+    }
+
+    pub fn terms(&self) -> usize {
+        self.geometry.terms(self.direction) + usize::from(self.bias.is_some())
+    }
+
+    pub fn budget(&self) -> Budget {
+        Budget::new(self.left.dtype, self.terms())
+    }
+
     /// The element of the result at a logical index.
     pub fn element(&self, index: usize) -> Sum {
+        let sum = self.products(index);
+        self.bias.map_or(sum, |bias| sum.plus(bias.get(self.result_fold().mid_of(index))))
+    }
+
+    fn products(&self, index: usize) -> Sum {
         let (g, [xs, ws, ys]) = (&self.geometry, self.shapes());
         let (group_c, group_k) = (g.c / g.groups, g.k / g.groups);
         let (left, right) = (self.left, self.right);

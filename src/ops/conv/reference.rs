@@ -3,10 +3,11 @@
 use rayon::prelude::*;
 
 use super::budget::Budget;
+use super::fast::{self, Isa};
 use super::plain::{Factors, Sum};
 use super::{Conv, Direction, Product};
 use crate::case::Pass;
-use crate::judge::{Expected, Reference, Region, Slicing, held_fold};
+use crate::judge::{Expected, Reference, Region, Slicing};
 use crate::tensor::{Fold, Tensor, Tensors};
 
 pub fn compute(
@@ -40,35 +41,59 @@ fn input<'a>(
     Ok(tensor)
 }
 
+pub(super) fn factors<'a>(
+    conv: &Conv,
+    product: Product,
+    inputs: &'a Tensors,
+) -> Result<Factors<'a>, String> {
+    let [left, right] = product.factors().map(|name| input(conv, inputs, name));
+    let bias = (conv.bias && product.result() == "y").then(|| input(conv, inputs, "bias"));
+    let (geometry, direction) = (conv.geometry(), product.direction);
+    Ok(Factors { geometry, direction, left: left?, right: right?, bias: bias.transpose()? })
+}
+
 fn product_of(
     conv: &Conv,
     product: Product,
     inputs: &Tensors,
     region: &Region,
 ) -> Result<Expected, String> {
-    let (name, direction, geometry) = (product.result(), product.direction, conv.geometry());
-    let [left, right] = product.factors().map(|name| input(conv, inputs, name));
-    let factors = Factors { geometry, direction, left: left?, right: right? };
-    let bias = (conv.bias && name == "y").then(|| input(conv, inputs, "bias")).transpose()?;
-    let terms = geometry.terms(direction) + usize::from(bias.is_some());
-    let budget = Budget::new(factors.left.dtype, terms);
-
-    let shape = conv.operand(name).shape;
-    let (fold, lanes) = match direction {
+    let (name, factors) = (product.result(), factors(conv, product, inputs)?);
+    let (shape, budget) = (conv.operand(name).shape, factors.budget());
+    let (fold, lanes) = match product.direction {
         Direction::Filter => (Fold::around(&shape, 0), None),
         _ => (Fold::channels(&shape), region.lanes(&shape, Fold::channels(&shape))),
     };
-    let (value, arithmetic) = (0..held_fold(fold, lanes.as_deref()).len())
-        .into_par_iter()
-        .map(|i| {
-            let index = lanes.as_ref().map_or(i, |l| fold.index(l[i / fold.mid], i % fold.mid));
-            let sum = factors.element(index);
-            let sum = bias.map_or(sum, |bias| sum.plus(bias.get(fold.mid_of(index))));
-            (sum.value, budget.of(sum))
-        })
-        .unzip();
+    let (value, arithmetic) = match &lanes {
+        Some(lanes) => plain(&factors, lanes.len() * fold.mid, |i| {
+            fold.index(lanes[i / fold.mid], i % fold.mid)
+        }),
+        None => whole(&factors, Some(budget)),
+    };
     let (slicing, tf32_gain) = (Slicing::Channels, budget.tf32_gain());
     Ok(Expected { name, shape, fold, slicing, lanes, value, arithmetic, tf32_gain })
+}
+
+/// The products of a pass with no budgets, to measure what budgets cost.
+pub fn values_alone(conv: &Conv, pass: Pass, inputs: &Tensors) -> Result<Vec<Vec<f64>>, String> {
+    let values = |product| Ok(whole(&factors(conv, product, inputs)?, None).0);
+    conv.products(pass).into_iter().map(values).collect()
+}
+
+fn whole(factors: &Factors, budget: Option<Budget>) -> (Vec<f64>, Vec<f64>) {
+    fast::compute(factors, budget, Isa::best())
+        .unwrap_or_else(|| plain(factors, factors.len(), |i| i))
+}
+
+/// The values and budgets of the elements `index(0..count)`.
+fn plain(
+    factors: &Factors,
+    count: usize,
+    index: impl Fn(usize) -> usize + Sync,
+) -> (Vec<f64>, Vec<f64>) {
+    let budget = factors.budget();
+    let sums = (0..count).into_par_iter().map(|i| factors.element(index(i)));
+    sums.map(|sum| (sum.value, budget.of(sum))).unzip()
 }
 
 /// `dbias[k] = Σ dy[n, k, o]`.

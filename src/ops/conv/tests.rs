@@ -10,7 +10,7 @@ use crate::ops::Op;
 use crate::tensor::bundle::Bundle;
 use crate::tensor::{Dtype, Stream, Tensor, Tensors, dims_text};
 
-const PASSES: [Pass; 3] = [Pass::Forward, Pass::BackwardData, Pass::BackwardFilter];
+pub const PASSES: [Pass; 3] = [Pass::Forward, Pass::BackwardData, Pass::BackwardFilter];
 
 /// From `key=value` words.
 pub fn parse(words: &str) -> Option<Conv> {

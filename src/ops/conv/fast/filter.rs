@@ -1,0 +1,145 @@
+//! W from X and Y: dot products of each tile of Y with the tile's patch of X.
+//!
+//! Tiles are summed pairwise, in a tree that follows from the problem alone. That keeps sums of
+//! millions of terms accurate, and spreads even the smallest filter over all threads.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::Job;
+use super::kernels::Dots;
+use super::memory::with_buffers;
+use super::output::{Output, Row};
+use super::patch::Patch;
+use super::runs::Run;
+use super::simd::Real;
+use super::tiling::{Cut, Tiling, pitch_for};
+
+/// Positions of a tile. Six rows of Y must stay in the first-level cache.
+const AREA: usize = 448;
+/// Filters and channels of a block, whose patches must stay in the second-level cache.
+const BLOCK: usize = 128;
+/// Tasks to aim for. It may not follow the number of threads, because it shapes the tree.
+const TASKS: usize = 128;
+/// The most tiles that are added serially.
+const LEAF: usize = 16;
+
+struct Plan<'a> {
+    job: &'a Job<'a>,
+    tiling: Tiling,
+    /// Tiles that one task adds.
+    leaf: usize,
+}
+
+/// A part of W.
+struct Block {
+    groups: Range<usize>,
+    filters: Range<usize>,
+    channels: Range<usize>,
+    /// Of each channel and tap in the patch. Zeros fill the last four.
+    offsets: Vec<usize>,
+}
+
+/// `[group][filter][term]` of a block.
+struct Partial<S> {
+    sums: Vec<f64>,
+    squares: Vec<S>,
+}
+
+/// Writes every element of `output`.
+pub fn compute<S: Real>(job: &Job, output: &Output) {
+    let filters = Cut::new(job.filters, BLOCK, 1);
+    let tiling = Tiling::new(&job.axes, job.images, AREA, filters.size);
+    let pitch = tiling.channel_pitch();
+    let channels = Cut::new(job.channels, (BLOCK * AREA / pitch).min(BLOCK), 1);
+    // Thin groups share a task, and so the work of tracing its tiles.
+    let groups = Cut::new(job.groups, 32 / filters.size.max(channels.size), 1);
+    let blocks = groups.count() * filters.count() * channels.count();
+    let taps: Vec<_> = tiling.phases().into_iter().flat_map(|phase| phase.taps).collect();
+    let plan = Plan { job, leaf: (blocks * tiling.count() / TASKS).clamp(1, LEAF), tiling };
+    (0..blocks).into_par_iter().with_max_len(1).for_each(|index| {
+        let (outer, channels) =
+            (index / channels.count(), channels.piece(index % channels.count()));
+        let of_channel = |slot| taps.iter().map(move |(_, offset)| slot * pitch + offset);
+        let mut offsets: Vec<usize> = (0..channels.len()).flat_map(of_channel).collect();
+        offsets.resize(offsets.len().next_multiple_of(4), 0);
+        let (groups, filters) =
+            (groups.piece(outer / filters.count()), filters.piece(outer % filters.count()));
+        let block = Block { groups, filters, channels, offsets };
+        plan.write(&block, plan.tree::<S>(&block, 0..plan.tiling.count()), output);
+    });
+}
+
+impl Plan<'_> {
+    fn tree<S: Real>(&self, block: &Block, tiles: Range<usize>) -> Partial<S> {
+        if tiles.len() <= self.leaf {
+            return self.leaf(block, tiles);
+        }
+        let middle = tiles.start + tiles.len() / 2;
+        let (mut first, second) = rayon::join(
+            || self.tree::<S>(block, tiles.start..middle),
+            || self.tree::<S>(block, middle..tiles.end),
+        );
+        first.sums.iter_mut().zip(second.sums).for_each(|(sum, more)| *sum += more);
+        first.squares.iter_mut().zip(second.squares).for_each(|(sum, more)| *sum += more);
+        first
+    }
+
+    fn leaf<S: Real>(&self, block: &Block, tiles: Range<usize>) -> Partial<S> {
+        let (job, tiling) = (self.job, &self.tiling);
+        let (offsets, per_group) =
+            (block.offsets.as_chunks().0, block.filters.len() * block.offsets.len());
+        let len = block.groups.len() * per_group;
+        let (mut sums, mut squares) = (vec![0.0; len], vec![S::default(); len]);
+        for tile in tiles.map(|index| tiling.tile(index)) {
+            let source = tiling.source(&tile, job.groups * job.channels);
+            let target = tiling.target(&tile, [0; 3], job.groups * job.filters);
+            let (positions, pitch) = (tile.positions, pitch_for(tile.positions));
+            with_buffers(|[a, b, c, d]| {
+                let mut x = Patch::<S>::new(
+                    job.left,
+                    source,
+                    block.channels.len(),
+                    tiling.channel_pitch(),
+                    [a, b],
+                );
+                let mut y = Patch::<S>::new(job.right, target, block.filters.len(), pitch, [c, d]);
+                for (slot, group) in block.groups.clone().enumerate() {
+                    let shifted = |part: &Range<usize>, size| {
+                        group * size + part.start..group * size + part.end
+                    };
+                    x.load(shifted(&block.channels, job.channels));
+                    y.load(shifted(&block.filters, job.filters));
+                    let cells = slot * per_group..(slot + 1) * per_group;
+                    let sums = sums[cells.clone()].as_chunks_mut().0;
+                    Dots { rows: y.values, pitch, positions, patch: x.values, offsets, sums }
+                        .run(job.isa);
+                    if job.left.scale.is_some() {
+                        let sums = squares[cells].as_chunks_mut().0;
+                        Dots { rows: y.squares, pitch, positions, patch: x.squares, offsets, sums }
+                            .run(job.isa);
+                    }
+                }
+            });
+        }
+        Partial { sums, squares }
+    }
+
+    fn write<S: Real>(&self, block: &Block, mut total: Partial<S>, output: &Output) {
+        let (job, terms) = (self.job, block.offsets.len());
+        let run = Run {
+            tensor: block.channels.start * job.taps,
+            patch: 0,
+            len: block.channels.len() * job.taps,
+        };
+        let of_group =
+            |group| block.filters.clone().map(move |filter| group * job.filters + filter);
+        let rows = total.sums.chunks_exact_mut(terms).zip(total.squares.chunks_exact(terms));
+        for (filter, (sums, squares)) in block.groups.clone().flat_map(of_group).zip(rows) {
+            let row = Row { sums, squares, bias: 0.0 };
+            // SAFETY: an element belongs to one block, so to one task.
+            unsafe { output.write(row, filter * job.channels * job.taps, &[run], 1) };
+        }
+    }
+}

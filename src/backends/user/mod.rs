@@ -185,3 +185,76 @@ impl Call {
         stage.gpu.launch(self.kernel, self.launch, &args)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::config::Suite;
+
+    fn kernel(keys: &str, source: &str) -> UserKernel {
+        let entry = format!("file = 'k.cu'\nop = 'softmax'\nblock = [32]\n{keys}");
+        toml::from_str::<KernelSpec>(&entry).unwrap().resolve(source.into()).unwrap()
+    }
+
+    fn case(keys: &str) -> Case {
+        format!("op=softmax,shape=6x10x3,{keys}").parse().unwrap()
+    }
+
+    #[test]
+    fn a_kernel_takes_only_the_cases_that_it_declares() {
+        let kernel = kernel("grid = [1]\ndtypes = ['half']\nonly = { inner = 1 }", "");
+        assert_eq!(kernel.mode, "user/k");
+        assert!(kernel.applies_to(&case("dtype=f16")));
+        assert!(kernel.applies_to(&case("dtype=f16,axis=1,layout=nhwc")));
+        for keys in ["dtype=f32", "dtype=f16,axis=1", "dtype=f16,beta=1", "dtype=f16,pass=bwd"] {
+            assert!(!kernel.applies_to(&case(keys)), "{keys}");
+        }
+    }
+
+    #[test]
+    fn a_launch_follows_the_case() {
+        let sizes = Description::of(&case("axis=1")).sizes;
+        let launch = |keys| kernel(keys, "").launch(&sizes);
+        let (shape, bytes) =
+            launch("grid = ['rows / 4', 2]\nworkspace_bytes = '4 * length'").unwrap();
+        assert_eq!((shape.grid, shape.block, bytes), ([5, 2, 1], [32, 1, 1], 40));
+        assert!(launch("grid = ['inner - 3']").unwrap_err().contains("gives 0"));
+    }
+
+    #[test]
+    #[ignore = "needs NVIDIA's wheels"]
+    fn wheels_compile_the_example_and_the_test_kernels() {
+        let nvrtc = Nvrtc::from_wheels();
+        for (config, dtypes) in [
+            ("examples/kernel/bnaudit.toml", &Dtype::ALL[..]),
+            ("tests/kernels/plain.toml", &[Dtype::F16]),
+            ("tests/kernels/faults.toml", &[Dtype::F32]),
+        ] {
+            let kernels = Suite::load(Path::new(config)).unwrap().kernels;
+            assert!(!kernels.is_empty());
+            for (kernel, &dtype) in kernels.iter().flat_map(|k| dtypes.iter().map(move |d| (k, d)))
+            {
+                compile(&nvrtc, kernel, dtype, (9, 0)).unwrap_or_else(|log| panic!("{log}"));
+            }
+        }
+    }
+
+    #[test]
+    #[ignore = "needs NVIDIA's wheels"]
+    fn wheels_report_errors_and_wrong_signatures_in_the_users_terms() {
+        let nvrtc = Nvrtc::from_wheels();
+        let compile =
+            |source: &str| compile(&nvrtc, &kernel("grid = [1]", source), Dtype::F32, (9, 0));
+        let taking = |parameters| {
+            compile(&format!("extern \"C\" __global__ void softmax_forward({parameters}) {{}}"))
+        };
+        assert!(compile("\nint x = ;").unwrap_err().contains("k.cu(2): error"));
+        assert!(compile("").unwrap_err().contains("\"softmax_forward\" is undefined"));
+        taking("const float* __restrict__ x, float* __restrict__ y, const bnaudit::Problem p")
+            .unwrap();
+        let wrong = taking("const float* x, float* y, int n").unwrap_err();
+        assert!(wrong.contains("softmax_forward(const T* x, T* y, Problem p)"), "{wrong}");
+    }
+}

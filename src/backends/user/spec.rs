@@ -201,9 +201,10 @@ impl UserKernel {
     /// The user's source between bnaudit's declarations and the check of its signature.
     pub(super) fn program(&self, dtype: Dtype) -> Result<String, String> {
         Ok(format!(
-            "#define BNAUDIT_{}\n#line 1 \"bnaudit\"\n{}{}#line 1 \"{}\"\n{}\n\n\
+            "#define BNAUDIT_{}\n#define BNAUDIT_{}\n#line 1 \"bnaudit\"\n{}{}#line 1 \"{}\"\n{}\n\n\
              #line 1 \"bnaudit's check of the signature\"\n{}",
             dtype.name().to_uppercase(),
+            self.op.to_uppercase(),
             include_str!("../../../kernels/storage.cuh"),
             Description::of_op(&self.op)?.declaration(),
             self.file().replace(['\\', '"'], "/"),

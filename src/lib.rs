@@ -2,6 +2,7 @@
 //!
 //! The stable interface is the command line and its files. The library exposes only [`main`].
 
+mod audit;
 mod backends;
 mod case;
 mod cli;
@@ -17,10 +18,12 @@ mod limits;
 mod ops;
 mod policy;
 mod report;
+mod signals;
 mod tensor;
 #[cfg(test)]
 mod testing;
 mod text;
+mod worker;
 
 /// Runs the command line of this process.
 pub fn main() -> std::process::ExitCode {

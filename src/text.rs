@@ -91,6 +91,20 @@ pub fn shareable_path(path: &Path) -> String {
     name.unwrap_or(relative.as_os_str()).to_string_lossy().into_owned()
 }
 
+/// Cuts every absolute path in a message down to its file name, since reports are passed on.
+pub fn without_paths(message: &str) -> String {
+    let shorten = |word: &str| {
+        let bare = word.trim_start_matches(['`', '\'', '"', '(', '[']);
+        match bare.trim_end().trim_end_matches('/').rsplit_once('/') {
+            Some((folder, _)) if bare.starts_with('/') && !folder.is_empty() => {
+                [&word[..word.len() - bare.len()], &bare[folder.len() + 1..]].concat()
+            }
+            _ => word.to_owned(),
+        }
+    };
+    message.split_inclusive(char::is_whitespace).map(shorten).collect()
+}
+
 /// One word of a POSIX shell command.
 pub fn shell_word(word: &str) -> String {
     let plain = |c: char| c.is_ascii_alphanumeric() || "_-+=,./:%@".contains(c);
@@ -175,6 +189,12 @@ mod tests {
         assert!(glob("*e*-?", "cudnn/engine-1"));
         assert!(!glob("cudnn/engine-1", "cudnn/engine-10"));
         assert!(!glob("*/spatial", "cudnn/spatial-ex"));
+    }
+
+    #[test]
+    fn messages_lose_their_absolute_paths() {
+        let message = "`/usr/lib/a.so`: and /opt/b.so, but not C / groups or cudnn/fast";
+        assert_eq!(without_paths(message), "`a.so`: and b.so, but not C / groups or cudnn/fast");
     }
 
     #[test]

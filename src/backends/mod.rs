@@ -1,6 +1,7 @@
 //! The ways to compute a case. Each back end lists its modes and runs one.
 
 pub mod cuda;
+pub mod cudnn;
 pub mod custom;
 pub mod host;
 pub mod nvrtc;
@@ -62,6 +63,7 @@ pub struct Run {
     /// Writes outside the outputs.
     pub faults: Vec<String>,
     pub time_us: f64,
+    pub kernels: Vec<String>,
     pub workspace_bytes: Option<u64>,
     pub overflow_flag: Option<bool>,
 }

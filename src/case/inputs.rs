@@ -141,10 +141,14 @@ pub struct Inputs {
 }
 
 impl Inputs {
+    pub fn of(family: &'static Family) -> Self {
+        Self { family, tweaks: BTreeMap::new() }
+    }
+
     /// Reads `inputs` and every `tensor.parameter` of the named `tensors`.
     pub fn parse(fields: &mut Fields, tensors: &[&str]) -> Result<Self, FieldError> {
         let family = fields.take("inputs", Family::parse)?.unwrap_or(&FAMILIES[0]);
-        let mut inputs = Self { family, tweaks: BTreeMap::new() };
+        let mut inputs = Self::of(family);
         for (key, value) in fields.take_dotted() {
             let (tensor, parameter) = key.split_once('.').unwrap_or_default();
             if !tensors.contains(&tensor) {

@@ -134,6 +134,14 @@ impl Case {
         Ok(case)
     }
 
+    /// A case with every other axis at its default.
+    pub fn plain(problem: Problem, pass: Pass, dtype: Dtype) -> Self {
+        let placement =
+            Placement { layout: Layout::Nchw, offset: 0, tf32: true, shards: Vec::new() };
+        let (blend, inputs, seed) = (Blend::NONE, Inputs::of(&FAMILIES[0]), DEFAULT_SEED);
+        Self { problem, pass, dtype, blend, inputs, seed, bundle: None, placement }
+    }
+
     pub fn op(&self) -> &dyn Op {
         self.problem.op()
     }

@@ -17,13 +17,14 @@ mod policy;
 mod report;
 mod run;
 mod schema;
+mod selection;
 mod suites;
 
 use std::io::Write;
 
 use clap::{Parser, Subcommand};
 
-use crate::error::{Exit, Result};
+use crate::error::{Error, Exit, Result};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -61,6 +62,11 @@ enum Command {
     Completions(completions::Args),
     #[command(hide = true)]
     Measure(measure::Args),
+    /// The child process that runs the modes
+    #[command(hide = true)]
+    Worker {
+        arena: i32,
+    },
 }
 
 impl Command {
@@ -82,11 +88,15 @@ impl Command {
             Self::Doctor(args) => doctor::execute(args),
             Self::Completions(args) => completions::execute(args),
             Self::Measure(args) => measure::execute(args),
+            Self::Worker { arena } => {
+                crate::worker::serve(arena).map(|()| Exit::Clean).map_err(Error::incomplete)
+            }
         }
     }
 }
 
 pub fn main() -> Exit {
+    crate::signals::survive_file_size_limit();
     Cli::parse().command.execute().unwrap_or_else(|error| {
         warn(format_args!("error: {error}"));
         error.exit
@@ -98,7 +108,7 @@ fn print(text: impl std::fmt::Display) -> Result<()> {
     let mut out = std::io::stdout().lock();
     match out.write_all(text.to_string().as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(crate::error::Error::incomplete(format!("cannot write standard output: {error}")))
+            Err(Error::incomplete(format!("cannot write standard output: {error}")))
         }
         _ => Ok(()),
     }

@@ -1,8 +1,85 @@
-use crate::error::{Error, Exit, Result};
+use std::path::{Path, PathBuf};
 
+use super::output::Outputs;
+use super::policy::PolicyArgs;
+use super::selection::Selection;
+use super::{print, warn};
+use crate::audit::Journal;
+use crate::backends::Device;
+use crate::error::{Exit, Result};
+use crate::policy::Policy;
+use crate::report::{self, Report};
+
+const EXAMPLES: &str = "\
+Examples:
+  bnaudit run                                       the default suite, or host modes with no GPU
+  bnaudit run --config my.toml --out report.json --out report.html
+  bnaudit run --suite resnet50 --cudnn .venv --fail-scope default
+  bnaudit run --case op=softmax,shape=64x1000,inputs=shifted-logits --modes 'cudnn/*'
+  bnaudit run --suite full --shard 2/8 --resume --out part-2.json";
+
+const NO_GPU: &str =
+    "This machine has no NVIDIA device: only the host modes and the controls are audited.";
+
+/// Run every mode of every case, and judge it against f64
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// A cuDNN library file, its folder, or a Python environment that holds it
+    #[arg(long, value_name = "PATH")]
+    cudnn: Option<PathBuf>,
+    #[command(flatten)]
+    policy: PolicyArgs,
+    #[command(flatten)]
+    outputs: Outputs,
+}
 
-pub fn execute(_: Args) -> Result<Exit> {
-    Err(Error::incomplete("this command is not built yet"))
+pub fn execute(args: Args) -> Result<Exit> {
+    let Args { mut selection, cudnn, policy, outputs } = args;
+    if std::env::args_os().len() == 2 {
+        selection.device = Some(Device::Auto);
+    }
+    let audit = selection.audit(None, &[cudnn], outputs.paths())?;
+    if selection.list {
+        return selection.print_cases(&audit);
+    }
+    let inputs: Vec<&Path> = [selection.files(&audit), policy.files()].concat();
+    outputs.check(&inputs)?;
+    let policy = policy.resolve(&audit.suite.waivers)?;
+
+    let is_auto = selection.device.or(audit.suite.device) == Some(Device::Auto);
+    let fell_back = is_auto && audit.targets.iter().all(|target| target.gpu.is_none());
+    let notice = || if fell_back { print(format_args!("{NO_GPU}\n")) } else { Ok(()) };
+    notice()?;
+    let finished = audit.run()?;
+    let mut exit = Exit::Incomplete;
+    let mut journal = finished.journal;
+    for report in finished.reports {
+        exit = conclude(report, &policy, &outputs, journal.take())?;
+    }
+    notice().map(|()| exit)
+}
+
+/// Applies the policy, writes the files and prints the summary. Neither failure hides the other.
+pub fn conclude(
+    mut report: Report,
+    policy: &Policy,
+    outputs: &Outputs,
+    journal: Option<Journal>,
+) -> Result<Exit> {
+    policy.apply(&mut report);
+    let written = outputs.write_report(&report);
+    if let Some(journal) = journal.filter(|_| written.is_ok()) {
+        journal.remove();
+    }
+    let printed = print(report::summary(&report, policy));
+    match (policy.exit(&report), written.and(printed)) {
+        (Exit::Findings, Err(error)) => {
+            warn(format_args!("error: {error}"));
+            Ok(Exit::Findings)
+        }
+        (exit, delivered) => delivered.map(|()| exit),
+    }
 }

@@ -14,7 +14,7 @@ use std::path::Path;
 pub use document::{Document, Step};
 pub use file::ConfigFile;
 pub use files::Files;
-pub use suites::{STARTER, SUITES};
+pub use suites::{STARTER, SUITES, suite_text};
 use values::{Kind, One};
 
 use crate::backends::user::UserKernel;

@@ -26,5 +26,5 @@ pub const SUITES: &[(&str, &str)] = &suites!(
 pub const STARTER: &str = include_str!("../../configs/starter.toml");
 
 pub fn suite_text(name: &str) -> Result<&'static str> {
-    fields::named("suite", SUITES, name).map_err(|cause| Error::input(format!("--suite: {cause}")))
+    fields::named("suite", SUITES, name).map_err(Error::input)
 }

@@ -148,7 +148,7 @@ impl<'a> Tensors<'a> {
     }
 
     /// A hash of names, shapes and bits that is the same on every machine and in every release.
-    pub fn digest(&self) -> String {
+    pub fn digest(&self) -> u64 {
         use xxhash_rust::xxh3::{Xxh3, xxh3_64};
         let mut hash = Xxh3::new();
         for (name, tensor) in &self.0 {
@@ -156,7 +156,7 @@ impl<'a> Tensors<'a> {
             let pieces: Vec<u64> = tensor.bytes.par_chunks(1 << 20).map(xxh3_64).collect();
             pieces.iter().for_each(|piece| hash.update(&piece.to_le_bytes()));
         }
-        format!("{:016x}", hash.digest())
+        hash.digest()
     }
 }
 

@@ -40,6 +40,12 @@ pub fn device_count() -> Attempt<usize> {
     }
 }
 
+/// Whether there is no driver at all, or a working one that sees no device.
+pub fn is_absent() -> bool {
+    // SAFETY: as in `device_count`.
+    !unsafe { sys::is_culib_present() } || device_count() == Ok(0)
+}
+
 fn api_version() -> Attempt<i32> {
     let mut version = 0;
     // SAFETY: the pointer is to a live integer.

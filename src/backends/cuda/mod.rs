@@ -2,10 +2,12 @@
 
 mod driver;
 mod stage;
+mod trace;
 mod watch;
 
-pub use driver::{Arg, Buffer, Gpu, Kernel, Launch, Module, Stream, device_count};
+pub use driver::{Arg, Buffer, Gpu, Kernel, Launch, Module, Stream, device_count, is_absent};
 pub use stage::{Bench, Stage};
+pub use trace::start_tracing;
 
 use super::{Attempt, Mode, Request};
 use crate::case::Case;

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use super::watch::{Span, Watch, digest_of};
-use super::{Buffer, Gpu};
+use super::{Buffer, Gpu, trace};
 use crate::backends::{Attempt, Failure, Run, Settings};
 use crate::case::{Case, Slot};
 use crate::tensor::mix;
@@ -109,6 +109,7 @@ pub struct Stage<'a> {
     scratch: RefCell<Vec<Guarded>>,
     workspace_bytes: Cell<u64>,
     time_us: Cell<f64>,
+    kernels: RefCell<Vec<String>>,
     overflow_flag: Cell<Option<bool>>,
 }
 
@@ -138,6 +139,7 @@ impl<'a> Stage<'a> {
             scratch: RefCell::default(),
             workspace_bytes: Cell::default(),
             time_us: Cell::default(),
+            kernels: RefCell::default(),
             overflow_flag: Cell::default(),
         };
         stage.upload()?;
@@ -193,7 +195,9 @@ impl<'a> Stage<'a> {
     /// Times the work that `work` queues on the main stream, and waits for it.
     pub fn timed(&self, work: impl FnOnce() -> Attempt) -> Attempt {
         self.bench.watch.hold_stream()?;
-        self.time_us.set(self.time_us.get() + self.gpu.time(work)?);
+        let (time_us, symbols) = trace::traced(|| self.gpu.time(work));
+        self.time_us.set(self.time_us.get() + time_us?);
+        self.kernels.borrow_mut().extend(symbols.iter().map(|symbol| trace::readable(symbol)));
         Ok(())
     }
 
@@ -213,16 +217,20 @@ impl<'a> Stage<'a> {
         // A mode that gave up halfway may still have damaged what the next one needs.
         let checked = self.gpu.synchronize().and_then(|()| self.inspect());
         self.bench.release(self.scratch.take());
-        let measured =
-            (self.time_us.take(), self.workspace_bytes.take(), self.overflow_flag.take());
+        let measured = Run {
+            time_us: self.time_us.take(),
+            kernels: self.kernels.take(),
+            workspace_bytes: Some(self.workspace_bytes.take()),
+            overflow_flag: self.overflow_flag.take(),
+            ..Run::default()
+        };
         let (digest, faults) = match (ran, checked) {
             (Err(failure @ Failure::Crashed(_)), _) | (_, Err(failure)) | (Err(failure), _) => {
                 return Err(failure);
             }
             (Ok(()), Ok(checked)) => checked,
         };
-        let (time_us, workspace_bytes, overflow_flag) = measured;
-        Ok(Run { digest, faults, time_us, workspace_bytes: Some(workspace_bytes), overflow_flag })
+        Ok(Run { digest, faults, ..measured })
     }
 
     /// The outputs' digest and the damage done, which is repaired.

@@ -8,8 +8,8 @@ mod softmax;
 
 use ndarray::NdFloat;
 
+pub use controls::CONTROLS;
 use controls::Flaw;
-pub use controls::{CONTROLS, Control};
 
 use super::{Attempt, Failure, Mode, Request};
 use crate::case::Case;
@@ -31,6 +31,11 @@ pub fn modes(case: &Case, request: &Request, with_sound: bool) -> Vec<Mode> {
     let controls = CONTROLS.iter().filter(|control| asked && control.applies_to(case));
     let sound = with_sound.then(|| sound_mode(&case.problem));
     sound.into_iter().chain(controls.map(|control| control.name)).map(Mode::new).collect()
+}
+
+/// Whether a mode's name is one of this back end's.
+pub fn offers(mode: &str) -> bool {
+    mode.starts_with("host/") || mode.starts_with("control/")
 }
 
 /// Computes the outputs, in logical order.

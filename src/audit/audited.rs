@@ -1,0 +1,79 @@
+//! The results of one case, put together from its modes' runs and failures.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::backends::{Failure, Mode, Run};
+use crate::config::Entry;
+use crate::report::{ModeResult, Verdict};
+use crate::text;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Audited {
+    pub results: Vec<ModeResult>,
+    /// Why the audit is incomplete because of this case.
+    pub gaps: Vec<String>,
+}
+
+impl Audited {
+    pub(super) fn fail(&mut self, blank: ModeResult, failure: &Failure) {
+        let verdict = match failure {
+            Failure::Unsupported(_) => Verdict::Unsupported,
+            Failure::Skipped(_) | Failure::Broken(_) => Verdict::Skipped,
+            Failure::Crashed(_) => Verdict::Crashed,
+        };
+        self.results.push(ModeResult {
+            verdict,
+            reason: Some(text::without_paths(failure.reason())),
+            ..blank
+        });
+    }
+
+    pub(super) fn mark_identical_bits(&mut self) {
+        let mut first: HashMap<String, String> = HashMap::new();
+        for result in &mut self.results {
+            let Some(digest) = &result.outputs_digest else { continue };
+            let earliest = first.entry(digest.clone()).or_insert_with(|| result.mode.clone());
+            result.same_bits_as = (*earliest != result.mode).then(|| earliest.clone());
+        }
+    }
+}
+
+pub(super) fn blank_result(entry: &Entry, mode: &Mode) -> ModeResult {
+    ModeResult {
+        case: entry.case.to_string(),
+        name: entry.name.clone(),
+        op: entry.case.op().name().to_owned(),
+        pass: entry.case.pass.to_string(),
+        mode: mode.name.clone(),
+        control: mode.name.starts_with("control/"),
+        arithmetic: mode.arithmetic,
+        notes: mode.notes.clone(),
+        default_pick: mode.default_pick,
+        used: entry.used.contains(&mode.name),
+        ..ModeResult::default()
+    }
+}
+
+/// The worst of a mode's runs, with what all of them show together.
+pub(super) fn summarise(runs: &[(Run, ModeResult)]) -> Option<ModeResult> {
+    let ratio =
+        |result: &ModeResult| result.worst_output().map_or(0.0, |output| output.budget_ratio.0);
+    let rank = |result: &ModeResult| (result.verdict, result.reason.is_some());
+    let (run, worst) = runs
+        .iter()
+        .max_by(|(_, a), (_, b)| rank(a).cmp(&rank(b)).then(ratio(a).total_cmp(&ratio(b))))?;
+    let mut times: Vec<f64> = runs.iter().map(|run| run.0.time_us).collect();
+    times.sort_by(f64::total_cmp);
+    Some(ModeResult {
+        // The lower median, since the first run also loads the kernels.
+        time_us: Some((times[(times.len() - 1) / 2] * 10.0).round() / 10.0),
+        workspace_bytes: run.workspace_bytes,
+        kernels: run.kernels.clone(),
+        deterministic: (runs.len() > 1)
+            .then(|| runs.iter().all(|other| other.0.digest == run.digest)),
+        overflow_flag: runs.iter().filter_map(|run| run.0.overflow_flag).max(),
+        ..worst.clone()
+    })
+}

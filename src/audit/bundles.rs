@@ -1,0 +1,103 @@
+//! Judges tensors that another program computed.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use super::bare_environment;
+use crate::case::{Case, Pass, Recording};
+use crate::error::{Error, Result};
+use crate::judge::{self, Judge, Region};
+use crate::report::{Environment, ModeResult, OutputResult, Report, SCHEMA, Verdict};
+use crate::tensor::{Stream, Tensors};
+use crate::text;
+
+/// One result per bundle. `announce` sees each once all of them have been found valid.
+pub fn check_bundles(paths: &[PathBuf], mut announce: impl FnMut(&Recording)) -> Result<Report> {
+    let start = Instant::now();
+    let open = |path: &PathBuf| {
+        let recording = Recording::open(path)?;
+        let stored = recording.stored_outputs().map_err(|cause| Error::in_file(path, cause))?;
+        Ok((recording, stored))
+    };
+    let recordings: Vec<_> = paths.iter().map(open).collect::<Result<_>>()?;
+    let (mut results, mut incomplete) = (Vec::new(), Vec::new());
+    for ((recording, stored), case) in recordings.iter().zip(names(paths)) {
+        announce(recording);
+        let tensors = recording.bundle.load(recording.bundle.tensors.keys().map(String::as_str))?;
+        let judged: Result<Vec<_>, String> = stored
+            .iter()
+            .map(|(pass, outputs)| judge_pass(recording, &tensors, *pass, outputs))
+            .collect();
+        let outputs = judged.as_ref().map(|passes| passes.concat()).unwrap_or_default();
+        let verdict = judge::verdict(&outputs);
+        let reason = (verdict == Verdict::Skipped)
+            .then(|| judged.err().unwrap_or("the reference is NaN everywhere".into()));
+        incomplete.extend(reason.iter().map(|reason| format!("{case} was not judged: {reason}")));
+        let op = recording.problem.op();
+        let inputs =
+            tensors.0.iter().filter(|tensor| op.input_names().contains(&tensor.0.as_str()));
+        let inputs =
+            Tensors(inputs.map(|(name, tensor)| (name.clone(), tensor.borrowed())).collect());
+        results.push(ModeResult {
+            case,
+            name: recording.layer.clone(),
+            inputs_digest: format!("{:016x}", inputs.digest()),
+            op: op.name().to_owned(),
+            pass: stored.iter().map(|(pass, _)| pass.name()).collect::<Vec<_>>().join("+"),
+            mode: "bundle".to_owned(),
+            arithmetic: recording.arithmetic,
+            verdict,
+            reason,
+            outputs,
+            ..ModeResult::default()
+        });
+    }
+    Ok(Report {
+        schema: SCHEMA,
+        complete: incomplete.is_empty(),
+        incomplete,
+        shard: None,
+        environment: Environment { device: "bundle".to_owned(), ..bare_environment() },
+        seconds: [("total".to_owned(), start.elapsed().as_secs_f64())].into(),
+        results,
+    })
+}
+
+/// Each file's name, with as many of its folders as it takes to tell it from the others.
+fn names(paths: &[PathBuf]) -> Vec<String> {
+    let tail = |path: &PathBuf, parts: usize| {
+        let all: Vec<_> = path.iter().filter(|part| *part != "/").collect();
+        all[all.len().saturating_sub(parts)..].iter().collect::<PathBuf>()
+    };
+    let name = |path: &PathBuf| {
+        let unique = |&parts: &usize| {
+            paths.iter().all(|other| other == path || tail(other, parts) != tail(path, parts))
+        };
+        text::shareable_path(&tail(
+            path,
+            (1..path.iter().count()).find(unique).unwrap_or(usize::MAX),
+        ))
+    };
+    paths.iter().map(name).collect()
+}
+
+fn judge_pass(
+    recording: &Recording,
+    stored: &Tensors,
+    pass: Pass,
+    outputs: &[String],
+) -> Result<Vec<OutputResult>, String> {
+    let case = Case::plain(recording.problem.clone(), pass, recording.dtype);
+    let mut inputs = Tensors::default();
+    for slot in case.input_slots() {
+        // No stored output depends on an input that is absent, so any values will do for it.
+        // An absent bias is zero.
+        let mut fill = case.fill(&slot.name);
+        fill.std *= f64::from(slot.name != "bias");
+        let filler = || fill.tensor(Stream::new(0, ""), slot.dtype, &slot.shape);
+        let tensor = stored.get(&slot.name).map(|tensor| tensor.borrowed().into_owned());
+        inputs.insert(&slot.name, tensor.unwrap_or_else(filler));
+    }
+    let region = Region::new(outputs.to_vec(), recording.dtype);
+    Judge::for_region(&case, inputs, &region)?.judge(stored, recording.arithmetic)
+}

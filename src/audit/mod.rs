@@ -1,0 +1,252 @@
+//! An audit: controls, then every case through its reference and modes, into a report per target.
+
+mod audited;
+mod auditor;
+mod bundles;
+mod coverage;
+mod journal;
+mod prepared;
+mod schedule;
+mod shard;
+mod target;
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+pub use audited::Audited;
+pub use auditor::{Auditor, Interrupted};
+pub use bundles::check_bundles;
+pub use journal::Journal;
+pub use prepared::{Footprint, Prepared, default_memory_limit};
+pub use shard::{parse_shard, select_shard};
+pub use target::{Target, bare_environment};
+
+use crate::backends::host::CONTROLS;
+use crate::config::{Entry, Suite};
+use crate::error::{Error, Exit, Result};
+use crate::report::{Environment, Report, SCHEMA, Shard};
+use crate::{signals, text};
+
+pub struct Audit {
+    pub suite: Suite,
+    /// The `--case` ids that the suite was narrowed to.
+    pub cases: Vec<String>,
+    /// The `--modes` patterns.
+    pub modes: Vec<String>,
+    pub shard: Option<Shard>,
+    /// They share each case's inputs and reference, and take turns on the GPU.
+    pub targets: Vec<Target>,
+    /// Bytes of host memory.
+    pub memory: u64,
+    pub journal: Option<PathBuf>,
+    pub resume: bool,
+}
+
+pub struct Finished {
+    /// One per target.
+    pub reports: Vec<Report>,
+    /// To be removed once the reports are written. Absent if `--resume` still needs it.
+    pub journal: Option<Journal>,
+}
+
+/// Seconds by phase.
+#[derive(Clone, Debug, Default)]
+pub struct Timers(BTreeMap<String, f64>);
+
+impl Timers {
+    fn add(&mut self, phase: &str, since: Instant) {
+        self.add_duration(phase, since.elapsed());
+    }
+
+    fn add_duration(&mut self, phase: &str, duration: Duration) {
+        *self.0.entry(phase.to_owned()).or_default() += duration.as_secs_f64();
+    }
+}
+
+impl Audit {
+    /// The cases that this run audits.
+    pub fn entries(&self) -> Vec<Entry> {
+        self.shard.map_or_else(
+            || self.suite.entries.clone(),
+            |shard| select_shard(&self.suite.entries, shard),
+        )
+    }
+
+    /// Fails on bad input alone. Whatever else goes wrong is in the reports, which are then incomplete.
+    pub fn run(&self) -> Result<Finished> {
+        signals::catch_interruptions();
+        let (start, entries) = (Instant::now(), self.entries());
+        let selection = Environment {
+            source: self.suite.source.clone(),
+            modes: self.modes.clone(),
+            cases: self.cases.clone(),
+            config: self.suite.resolved.clone(),
+            files: self.suite.files.hashes()?,
+            ..bare_environment()
+        };
+        let (mut auditors, mut reports) = (Vec::new(), Vec::new());
+        for target in &self.targets {
+            let started = target.start(&self.suite, &self.modes).and_then(|(mut auditor, gaps)| {
+                auditor.compile(entries.iter().map(|entry| &entry.case))?;
+                Ok((auditor, gaps))
+            });
+            let facts = started.as_ref().map(|started| started.0.facts.clone()).unwrap_or_default();
+            let incomplete = match started {
+                Ok((auditor, gaps)) => {
+                    auditors.push(auditor);
+                    gaps
+                }
+                Err(Error { exit: Exit::Incomplete, message }) => vec![message],
+                Err(error) => return Err(error),
+            };
+            let environment = target.environment(&facts, selection.clone());
+            let (seconds, results) = Default::default();
+            reports.push(Report {
+                schema: SCHEMA,
+                complete: false,
+                incomplete,
+                shard: self.shard,
+                environment,
+                seconds,
+                results,
+            });
+        }
+        let mut journal = None;
+        if auditors.len() == reports.len() {
+            journal = self.open_journal(&reports)?;
+            let stopped =
+                self.audit(&entries, &mut auditors, &mut reports, journal.as_mut()).is_err();
+            journal = journal.filter(|_| !stopped);
+        } else {
+            let idle = reports.iter_mut().filter(|report| report.incomplete.is_empty());
+            idle.for_each(|report| {
+                report.incomplete.push("the other library could not be started".into())
+            });
+        }
+        for report in &mut reports {
+            let mut seen = HashSet::new();
+            report.incomplete =
+                report.incomplete.iter().map(|gap| text::without_paths(gap)).collect();
+            report.incomplete.retain(|gap| seen.insert(gap.clone()));
+            report.complete = report.incomplete.is_empty();
+            report.seconds.insert("total".to_owned(), start.elapsed().as_secs_f64());
+            report
+                .seconds
+                .values_mut()
+                .for_each(|seconds| *seconds = (*seconds * 1e3).round() / 1e3);
+        }
+        Ok(Finished { reports, journal })
+    }
+
+    fn open_journal(&self, reports: &[Report]) -> Result<Option<Journal>> {
+        let Some(path) = &self.journal else { return Ok(None) };
+        let errata =
+            |target: &Target| target.errata.as_ref().and_then(|path| std::fs::read(path).ok());
+        let errata: Vec<_> = self.targets.iter().map(errata).collect();
+        let heading = serde_json::to_string(&(reports, errata)).map_err(Error::incomplete)?;
+        Journal::open(path, &heading, self.resume).map(Some)
+    }
+
+    fn audit(
+        &self,
+        entries: &[Entry],
+        auditors: &mut [Auditor],
+        reports: &mut [Report],
+        mut journal: Option<&mut Journal>,
+    ) -> Result<(), Interrupted> {
+        let mut done: BTreeMap<String, Vec<Audited>> = BTreeMap::new();
+        let mut left = Vec::new();
+        for entry in entries {
+            let id = entry.case.to_string();
+            match journal
+                .as_mut()
+                .and_then(|journal| journal.take(&id))
+                .filter(|a| a.len() == reports.len())
+            {
+                Some(audited) => _ = done.insert(id, audited),
+                None => left.push(entry.clone()),
+            }
+        }
+        let progress = progress_bar(left.iter().map(shard::cost).sum());
+        let (files, on_host) =
+            (&self.suite.files, self.targets.iter().any(|target| target.gpu.is_none()));
+        let mut schedule = schedule::Schedule {
+            auditors,
+            files,
+            modes: &self.modes,
+            on_host,
+            memory: self.memory,
+            timers: Timers::default(),
+        };
+        let ending = run_controls(schedule.auditors, reports).and_then(|()| {
+            schedule.run(&left, |entry, audited| {
+                let id = entry.case.to_string();
+                // A case with a gap is tried again by `--resume`.
+                let is_whole =
+                    audited.iter().all(|side| side.gaps.is_empty() && coverage::looked(side));
+                if let Some(journal) = journal.as_mut().filter(|_| is_whole) {
+                    journal.record(&id, &audited);
+                }
+                done.insert(id, audited);
+                progress.inc(shard::cost(entry));
+                progress.set_message(format!("{}/{} cases", done.len(), entries.len()));
+            })
+        });
+        progress.finish_and_clear();
+
+        let finished: Vec<_> =
+            entries.iter().filter_map(|e| Some((e, done.get(&e.case.to_string())?))).collect();
+        for (side, (report, auditor)) in reports.iter_mut().zip(schedule.auditors).enumerate() {
+            let cases: Vec<_> =
+                finished.iter().map(|(entry, audited)| (*entry, &audited[side])).collect();
+            if ending.is_err() {
+                let hint =
+                    if self.journal.is_some() { ". Add --resume to finish the rest" } else { "" };
+                report.incomplete.push(format!(
+                    "interrupted after {} of {} cases{hint}",
+                    cases.len(),
+                    entries.len()
+                ));
+            } else {
+                auditor.refresh_facts();
+                report.environment.libraries.clone_from(&auditor.facts.libraries);
+                report.incomplete.extend(auditor.facts.problems());
+                report.incomplete.extend(coverage::gaps(&cases, &self.modes, self.shard.is_some()));
+            }
+            report.results.extend(cases.iter().flat_map(|case| case.1.results.clone()));
+            report.seconds =
+                schedule.timers.0.clone().into_iter().chain(auditor.timers.0.clone()).collect();
+        }
+        ending
+    }
+}
+
+fn run_controls(auditors: &mut [Auditor], reports: &mut [Report]) -> Result<(), Interrupted> {
+    for control in &CONTROLS {
+        let prepared = control
+            .case
+            .parse()
+            .and_then(|case| Ok((Prepared::new(&case, &Default::default())?, case)));
+        for (auditor, report) in auditors.iter_mut().zip(&mut *reports) {
+            let mut audited = Audited::default();
+            if let Ok((prepared, case)) = &prepared {
+                let entry = Entry::new(case.clone());
+                audited =
+                    auditor.audit(&entry, &[control.name.to_owned()], prepared, &mut |_, _| {})?;
+            }
+            report.incomplete.extend(coverage::missed_control(control.name, &audited));
+            report.results.append(&mut audited.results);
+        }
+    }
+    Ok(())
+}
+
+/// It draws on standard error, and only if that is a terminal.
+fn progress_bar(length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("[{bar:30}] {msg}, {elapsed} so far, {eta} left");
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
+    ProgressBar::new(length).with_style(style).with_message("controls")
+}

@@ -1,0 +1,106 @@
+//! The flags that choose what is audited, which `run` and `gate` share.
+
+use std::path::{Path, PathBuf};
+
+use super::print;
+use crate::audit::{self, Audit, Journal, Target};
+use crate::backends::Device;
+use crate::case::fields;
+use crate::config::Suite;
+use crate::error::{Error, Exit, Result};
+use crate::report::Shard;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Selection {
+    /// A TOML or JSON config. `bnaudit init` writes one to start from
+    #[arg(long, value_name = "FILE", conflicts_with = "suite")]
+    pub config: Option<PathBuf>,
+    /// An embedded suite. `bnaudit suites` lists them [default: default, or smoke on the host]
+    #[arg(long, value_name = "NAME")]
+    pub suite: Option<String>,
+    /// cuda, cuda:N, host or auto [default: the config's, or cuda]
+    #[arg(long)]
+    pub device: Option<Device>,
+    /// Only the modes that match, such as 'cudnn/*'. Repeat it, or join patterns with commas
+    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
+    pub modes: Vec<String>,
+    /// Only this case, which need not be in the config. May be repeated
+    #[arg(long = "case", value_name = "ID")]
+    pub cases: Vec<String>,
+    /// Print one case id a line, and audit nothing
+    #[arg(long)]
+    pub list: bool,
+    /// Part I of N, from 1. `bnaudit report` merges the parts
+    #[arg(long, value_name = "I/N", value_parser = audit::parse_shard)]
+    pub shard: Option<Shard>,
+    /// Keep what an unfinished audit with the same flags has done, and do the rest
+    #[arg(long)]
+    pub resume: bool,
+    /// Leave out the engines that this cudnn-frontend errata file blocks
+    #[arg(long, value_name = "FILE")]
+    pub errata: Option<PathBuf>,
+    /// Host memory to stay within, such as 16G. Larger cases are skipped [default: half of what is free]
+    #[arg(long, value_name = "SIZE", value_parser = fields::bytes)]
+    pub memory: Option<u64>,
+}
+
+impl Selection {
+    /// An audit with a target per cuDNN. `stored` replaces `--config` and `--suite`.
+    /// The journal lies beside the first of `outputs`.
+    pub fn audit(
+        &self,
+        stored: Option<Suite>,
+        cudnns: &[Option<PathBuf>],
+        outputs: &[PathBuf],
+    ) -> Result<Audit> {
+        let named = match (stored, &self.config, &self.suite) {
+            (Some(suite), ..) => Some(suite),
+            (_, Some(path), _) => Some(Suite::load(path)?),
+            (_, _, Some(name)) => Some(Suite::embedded(name)?),
+            _ => None,
+        };
+        let configured = named.as_ref().and_then(|suite| suite.device);
+        let gpu = Target::gpu_of(self.device.or(configured).unwrap_or(Device::Cuda(0)));
+        let mut suite = match named {
+            Some(suite) => suite,
+            None if !self.cases.is_empty() => Suite::default(),
+            None => Suite::embedded(if gpu.is_some() { "default" } else { "smoke" })?,
+        };
+        suite.select(&self.cases)?;
+        if self.resume && outputs.is_empty() {
+            return Err(Error::input(
+                "--resume: the journal lies beside the report. Add the same --out as before",
+            ));
+        }
+        let target = |cudnn: &Option<PathBuf>| Target {
+            gpu,
+            cudnn: cudnn.clone(),
+            errata: self.errata.clone(),
+        };
+        Ok(Audit {
+            suite,
+            cases: self.cases.clone(),
+            modes: self.modes.iter().map(|pattern| pattern.trim().to_lowercase()).collect(),
+            shard: self.shard,
+            targets: cudnns.iter().map(target).collect(),
+            memory: self.memory.unwrap_or_else(audit::default_memory_limit),
+            journal: outputs.first().map(|report| Journal::path_for(report)),
+            resume: self.resume,
+        })
+    }
+
+    /// The files that the audit reads, which no output may replace.
+    pub fn files<'a>(&'a self, audit: &'a Audit) -> Vec<&'a Path> {
+        let flags = self.config.iter().chain(&self.errata).map(PathBuf::as_path);
+        flags.chain(audit.suite.files.paths()).collect()
+    }
+
+    /// What `--list` does.
+    pub fn print_cases(&self, audit: &Audit) -> Result<Exit> {
+        if audit.suite.entries.is_empty() {
+            return Err(Error::incomplete("nothing was selected: the config has no cases"));
+        }
+        print(audit.entries().iter().map(|entry| format!("{}\n", entry.case)).collect::<String>())?;
+        Ok(Exit::Clean)
+    }
+}

@@ -1,0 +1,16 @@
+//! Modes run in a child process, because a bad kernel can hang, abort or lose the CUDA context,
+//! and because one process can hold only one cuDNN.
+//!
+//! Messages go over a socket pair, since libraries log to standard output. Tensors go through a
+//! `memfd`, since a container's `/dev/shm` is small.
+
+mod arena;
+mod facts;
+mod process;
+mod protocol;
+mod serve;
+
+pub use facts::Facts;
+pub use process::{Lost, Worker};
+pub use protocol::{Listing, Setup};
+pub use serve::serve;

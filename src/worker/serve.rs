@@ -1,0 +1,266 @@
+//! The child's end of a worker.
+
+use std::io::{self, BufRead, BufReader};
+use std::os::fd::{AsFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+
+use serde::de::DeserializeOwned;
+
+use super::arena::{Arena, Floor};
+use super::facts::{self, Facts, GpuFacts};
+use super::protocol::{Listing, Order, Setup, send};
+use crate::backends::cuda::{self, Bench, Gpu, GpuBackend, Stage};
+use crate::backends::cudnn::{Api, Cudnn};
+use crate::backends::custom::Custom;
+use crate::backends::nvrtc::Nvrtc;
+use crate::backends::user::User;
+use crate::backends::{Attempt, Failure, Request, Run, host};
+use crate::case::Case;
+use crate::errata::Errata;
+use crate::tensor::{Tensor, Tensors};
+
+/// Serves orders on the socket that is standard input, until it closes.
+pub fn serve(arena: RawFd) -> io::Result<()> {
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut link = Link(BufReader::new(socket));
+    let Some(setup) = link.receive::<Setup>()? else { return Ok(()) };
+    // SAFETY: the parent left this descriptor open for this process alone.
+    let mut arena = unsafe { Arena::adopt(arena) }?;
+    let (bench, backends) = Backends::open(&setup);
+    let mut server = Server { link, setup, bench: bench.as_ref(), backends };
+
+    let mut order = Some(Order::Describe);
+    while let Some(current) = order {
+        match current {
+            Order::Load { case, arena_bytes, request } => {
+                server.remap(&mut arena, arena_bytes)?;
+                order = server.serve_case(
+                    &case.parse().map_err(io::Error::other)?,
+                    &request,
+                    &mut arena,
+                )?;
+                continue;
+            }
+            Order::Describe => server.link.send(&server.backends.describe(&server.setup))?,
+            Order::Compile { case } => {
+                server.link.send(&match (&mut server.backends.user, &bench) {
+                    (Some(user), Some(bench)) => {
+                        case.parse().and_then(|case| user.check(&bench.gpu, &case))
+                    }
+                    _ => Ok(()),
+                })?
+            }
+            other => return Err(io::Error::other(format!("{other:?} came out of turn"))),
+        }
+        order = server.link.receive()?;
+    }
+    // The driver frees everything faster than destructors would.
+    std::process::exit(0)
+}
+
+struct Link(BufReader<UnixStream>);
+
+impl Link {
+    fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        let mut line = String::new();
+        Ok(if self.0.read_line(&mut line)? == 0 {
+            None
+        } else {
+            Some(serde_json::from_str(&line)?)
+        })
+    }
+
+    fn send(&self, message: &impl serde::Serialize) -> io::Result<()> {
+        send(self.0.get_ref(), message)
+    }
+}
+
+#[derive(Default)]
+struct Backends {
+    facts: Facts,
+    cudnn: Option<Cudnn>,
+    custom: Option<Custom>,
+    user: Option<User>,
+}
+
+impl Backends {
+    /// Loads what it can, and notes why not for the rest.
+    fn open(setup: &Setup) -> (Option<Bench>, Self) {
+        fn noted<T, F>(loaded: Attempt<(T, F)>, fact: &mut Option<Result<F, String>>) -> Option<T> {
+            let (value, noted) = match loaded {
+                Ok((value, noted)) => (Some(value), Ok(noted)),
+                Err(failure) => (None, Err(failure.reason().to_owned())),
+            };
+            *fact = Some(noted);
+            value
+        }
+        let mut all = Self::default();
+        let Some(ordinal) = setup.gpu else { return (None, all) };
+        let near = setup.cudnn.as_ref().map(|cudnn| cudnn.neighbours()).unwrap_or_default();
+        let bench = noted(open_gpu(ordinal, setup), &mut all.facts.gpu);
+        all.facts.gpu_absent = bench.is_none() && cuda::is_absent();
+        // compute-sanitizer, which is what buffers without guards are for, needs CUPTI's hooks.
+        all.facts.cupti =
+            bench.is_some() && setup.settings.guard_bytes > 0 && cuda::start_tracing(&near);
+        if setup.nvrtc {
+            let nvrtc = Nvrtc::load(&near).map(|nvrtc| (nvrtc.clone(), nvrtc.version()));
+            let nvrtc = noted(nvrtc, &mut all.facts.nvrtc);
+            all.custom = nvrtc.clone().map(Custom::new);
+            all.user = nvrtc.map(|nvrtc| User::new(nvrtc, setup.kernels.clone()));
+        }
+        if let Some(installation) = &setup.cudnn {
+            let open = || {
+                let (api, errata) =
+                    (Api::load(installation)?, setup.errata.as_deref().map(Errata::load));
+                let errata = errata.transpose().map_err(|e| Failure::Broken(e.message))?;
+                let cudnn = bench
+                    .as_ref()
+                    .map(|bench| Cudnn::new(api, &bench.gpu, &setup.settings, errata));
+                Ok((cudnn.transpose()?, api.version_text()))
+            };
+            all.cudnn = noted(open(), &mut all.facts.cudnn).flatten();
+        }
+        (bench, all)
+    }
+
+    fn describe(&self, setup: &Setup) -> Facts {
+        let (mut facts, files) = (self.facts.clone(), facts::mapped_files());
+        facts.note_libraries(&files);
+        if let Some(Err(mixed)) = setup.cudnn.as_ref().map(|cudnn| cudnn.check_alone(&files)) {
+            facts.cudnn = Some(Err(mixed));
+        }
+        facts
+    }
+
+    fn on_gpu(&mut self) -> impl Iterator<Item = (&'static str, &mut dyn GpuBackend)> {
+        fn erased(backend: &mut Option<impl GpuBackend>) -> Option<&mut dyn GpuBackend> {
+            Some(backend.as_mut()?)
+        }
+        let all = [
+            ("cudnn/", erased(&mut self.cudnn)),
+            ("custom/", erased(&mut self.custom)),
+            ("user/", erased(&mut self.user)),
+        ];
+        all.into_iter().filter_map(|(prefix, backend)| Some((prefix, backend?)))
+    }
+}
+
+fn open_gpu(ordinal: usize, setup: &Setup) -> Attempt<(Bench, GpuFacts)> {
+    let gpu = Gpu::open(ordinal)?;
+    let (major, minor) = gpu.compute_capability()?;
+    let facts = GpuFacts {
+        name: gpu.name()?,
+        compute_capability: format!("{major}.{minor}"),
+        cuda: gpu.cuda_version()?,
+        visible: cuda::device_count()?,
+    };
+    Ok((Bench::new(gpu, &setup.settings)?, facts))
+}
+
+struct Server<'a> {
+    link: Link,
+    setup: Setup,
+    bench: Option<&'a Bench>,
+    backends: Backends,
+}
+
+impl Server<'_> {
+    fn remap(&self, arena: &mut Arena, bytes: usize) -> io::Result<()> {
+        if bytes != arena.memory.len() {
+            self.bench.inspect(|bench| bench.gpu.unpin(&mut arena.memory));
+            arena.map(bytes)?;
+            // SAFETY: the mapping is unpinned above before it is replaced.
+            self.bench.map(|bench| unsafe { bench.gpu.pin(&mut arena.memory) });
+        }
+        Ok(())
+    }
+
+    fn list(&mut self, case: &Case, request: &Request) -> Listing {
+        let mut listing = Listing::default();
+        if let Some(bench) = self.bench {
+            for (prefix, backend) in
+                self.backends.on_gpu().filter(|b| request.filter.may_allow(b.0))
+            {
+                match backend.modes(&bench.gpu, case, request) {
+                    Ok(modes) => listing.modes.extend(modes),
+                    Err(failure) => listing.failures.push((prefix.to_owned(), failure)),
+                }
+            }
+        }
+        listing.modes.extend(host::modes(case, request, self.setup.gpu.is_none()));
+        listing.modes.retain(|mode| request.filter.allows(&mode.name));
+        listing
+    }
+
+    /// Serves one case's orders, and returns the first order that is not one of them.
+    fn serve_case(
+        &mut self,
+        case: &Case,
+        request: &Request,
+        arena: &mut Arena,
+    ) -> io::Result<Option<Order>> {
+        let floor = Floor::of(case);
+        let (inputs, outputs) = arena.memory.split_at_mut(floor.divide);
+        let inputs: Vec<&[u8]> =
+            floor.inputs.iter().map(|input| &inputs[input.1.clone()]).collect();
+        let mut outputs = floor.split_outputs(outputs);
+        let listing = self.list(case, request);
+        let needs_gpu = listing.modes.iter().any(|mode| !host::offers(&mode.name));
+        let stage =
+            self.bench.filter(|_| needs_gpu).map(|bench| Stage::new(bench, case, inputs.clone()));
+        self.link.send(&listing)?;
+
+        let mut last_stage = None;
+        loop {
+            match self.link.receive()? {
+                Some(Order::Run { mode }) => {
+                    let backend =
+                        self.backends.on_gpu().find(|backend| mode.starts_with(backend.0));
+                    last_stage =
+                        stage.as_ref().and_then(|s| s.as_ref().ok()).filter(|_| backend.is_some());
+                    self.link.send(&match (backend, &stage) {
+                        (Some((_, backend)), Some(Ok(stage))) => {
+                            stage.run(|stage| backend.run(&mode, stage))
+                        }
+                        (Some(_), Some(Err(failure))) => Err(failure.clone()),
+                        _ => run_on_host(&mode, case, &floor, &inputs, &mut outputs),
+                    })?;
+                }
+                Some(Order::Fetch) => {
+                    self.link.send(&last_stage.map_or(Ok(()), |s| s.download(&mut outputs)))?
+                }
+                other => return Ok(other),
+            }
+        }
+    }
+}
+
+fn run_on_host(
+    mode: &str,
+    case: &Case,
+    floor: &Floor,
+    memory: &[&[u8]],
+    into: &mut [&mut [u8]],
+) -> Attempt<Run> {
+    if !host::offers(mode) {
+        return Err(Failure::Broken(format!("the back end of {mode} is not loaded")));
+    }
+    let mut inputs = Tensors::default();
+    for ((slot, _), memory) in floor.inputs.iter().zip(memory) {
+        let mut bytes = vec![0; memory.len()];
+        slot.layout.unpack(&slot.shape, slot.dtype.size(), memory, &mut bytes);
+        inputs.insert(
+            &slot.name,
+            Tensor { dtype: slot.dtype, shape: slot.shape.clone(), bytes: bytes.into() },
+        );
+    }
+    let start = Instant::now();
+    let outputs = host::run(mode, case, &inputs)?;
+    let time_us = start.elapsed().as_secs_f64() * 1e6;
+    for ((slot, _), memory) in floor.outputs.iter().zip(into) {
+        let tensor = outputs.need(&slot.name).map_err(Failure::Broken)?;
+        slot.layout.pack(&slot.shape, slot.dtype.size(), &tensor.bytes, memory);
+    }
+    Ok(Run { digest: outputs.digest(), time_us, ..Run::default() })
+}

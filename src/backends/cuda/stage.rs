@@ -167,6 +167,14 @@ impl<'a> Stage<'a> {
         Ok(self.find(name)?.1.data.address)
     }
 
+    pub fn addresses<const N: usize>(&self, names: [&str; N]) -> Attempt<[u64; N]> {
+        let mut addresses = [0; N];
+        for (address, name) in addresses.iter_mut().zip(names) {
+            *address = self.address(name)?;
+        }
+        Ok(addresses)
+    }
+
     /// Poisoned, guarded memory for this run, reported as the mode's workspace. Null for 0 bytes.
     pub fn workspace(&self, bytes: usize) -> Attempt<u64> {
         let (total, limit) =

@@ -9,6 +9,8 @@ use std::collections::BTreeMap;
 const RUNS: usize = 2048;
 /// Two modes are as likely to be two layers of one shape as two candidates, so both count as used.
 const FEWEST_CANDIDATES: usize = 3;
+/// Calls of a trial in PyTorch and XLA: one to warm up and one that is timed.
+const USUAL_TRIAL: u64 = 2;
 
 /// Calls of one mode in a row.
 #[derive(Debug)]
@@ -75,7 +77,7 @@ impl History {
         let tried = earlier.iter().any(|other| other.mode == run.mode && other.calls >= trial);
         if tried && (last || run.calls > trial) {
             run.calls
-        } else if last && earlier.iter().all(|other| other.calls < run.calls) {
+        } else if last && run.calls > USUAL_TRIAL && earlier.iter().all(|r| r.calls < run.calls) {
             // The last candidate won, so the job's calls follow its trial without a break.
             run.calls - trial
         } else {
@@ -107,6 +109,7 @@ mod tests {
             ("aabbccbbbbaabbccaaa", "a3b4", 12, "tuned twice"),
             ("aabbccd", "", 7, "cut off within a trial"),
             ("aabbccdd", "", 8, "cut off after a trial"),
+            ("abcdd", "", 5, "cut off after the warm-ups and one trial"),
             ("daabbccdd", "", 9, "cut off after the trial of a warmed-up mode"),
         ] {
             assert_eq!(choose(calls), (used.to_owned(), trials), "{story}");

@@ -180,8 +180,8 @@ def _parameters(op: str, function: str, given: dict[str, Any], y: Tensor) -> dic
     found |= {"dilation": each("dilation", 1), "groups": given.get("groups", 1)}
     if "transpose" in function:
         found |= {"transposed": True, "output_padding": each("output_padding", 0)}
-    if y.is_cuda and y.dtype == torch.float32 and _allows_tf32():
-        found["arithmetic"] = "tf32"
+    if y.is_cuda and y.dtype == torch.float32:
+        found["arithmetic"] = "tf32" if _allows_tf32() else "f32"
     return found
 
 
@@ -275,6 +275,8 @@ def _write(recording: Recording, folder: Path) -> None:
         _write_bundle(layer, folder / file)
         config += ["", f"[[{layer.op}]]", f'bundles = ["{file}"]', f'layouts = ["{layer.layout}"]']
         config += [f"passes = {json.dumps(layer.passes())}"]
+        if layer.parameters.get("arithmetic") == "f32":
+            config += ["tf32 = false"]
     (folder / "bundles.toml").write_text("\n".join(config) + "\n", encoding="utf-8")
     size = sum(tensor.nbytes for layer in saved for tensor in layer.tensors.values())
     lines = [f"saved {len(saved)} bundles, {size / 2**20:.0f} MiB, and {folder / 'bundles.toml'}"]

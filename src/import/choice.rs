@@ -74,8 +74,8 @@ impl History {
         let (run, earlier) = (&self.runs[index], &self.runs[..index]);
         let last = index + 1 == self.runs.len();
         // A shorter run is a warm-up: XLA makes those before the trials.
-        let tried = earlier.iter().any(|other| other.mode == run.mode && other.calls >= trial);
-        if tried && (last || run.calls > trial) {
+        let tried = || earlier.iter().any(|other| other.mode == run.mode && other.calls >= trial);
+        if (last || run.calls > trial) && tried() {
             run.calls
         } else if last && run.calls > USUAL_TRIAL && earlier.iter().all(|r| r.calls < run.calls) {
             // The last candidate won, so the job's calls follow its trial without a break.

@@ -8,8 +8,8 @@ use crate::case::{Case, Pass};
 use crate::ops::Problem;
 use crate::tensor::Dtype;
 
-/// These bound the memory, and keep the config within its own size limit.
-const CASES: usize = 20_000;
+/// These bound the memory, and keep the config within its own limits.
+const CASES: usize = 15_000;
 const RUNS: usize = 300_000;
 const REASONS: usize = 200;
 

@@ -80,3 +80,41 @@ fn read(path: &Path) -> Result<Vec<u8>, String> {
     source.read_to_end(&mut raw).map_err(unreadable)?;
     if raw.len() as u64 > REPORT_BYTES { Err(too_large()) } else { Ok(raw) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::diff::{self, Diff, Kind};
+    use crate::errata::{Plan, explain};
+    use crate::policy::{Policy, Threshold};
+    use crate::report::{Format, ModeResult, summary};
+    use crate::testing::Dice;
+
+    #[test]
+    fn a_damaged_report_is_refused_or_works_everywhere() {
+        let source = std::fs::read_to_string("tests/data/reports/schema-1.json").unwrap();
+        let original = Report::parse(&source).unwrap();
+        let compact = serde_json::to_vec(&original).unwrap();
+        let policy = Policy::new(Threshold::default(), Vec::new());
+        let (mut dice, mut accepted) = (Dice::new(1), 0);
+        for _ in 0..1000 {
+            let damaged = text::decode(dice.mutate(&compact));
+            let Ok(report) = damaged.and_then(|source| Report::parse(&source)) else { continue };
+            accepted += 1;
+            assert_eq!(Report::parse(&serde_json::to_string(&report).unwrap()).unwrap(), report);
+            let same = Diff::new(&report, &report, &policy, diff::DEFAULT_FACTOR);
+            assert!(same.changes.iter().all(|change| change.kind == Kind::StillFlagged));
+
+            let changed = Diff::new(&original, &report, &policy, diff::DEFAULT_FACTOR);
+            for format in [Format::Csv, Format::Markdown, Format::Junit] {
+                format.render(&report).and(format.render(&changed)).unwrap();
+            }
+            let plan = Plan::new(&report, ModeResult::is_finding, 0..1);
+            let advice = explain(&plan, &report, ModeResult::is_finding);
+            for shown in [summary(&report, &policy), diff::summary(&changed), advice] {
+                assert!(shown.chars().all(|c| c == '\n' || !c.is_control()));
+            }
+        }
+        assert!(accepted > 50, "only {accepted} damaged reports were still readable");
+    }
+}

@@ -1,0 +1,192 @@
+//! `bnaudit diff`: each rule has a pair of reports that must fail and one that must not.
+
+mod common;
+mod sample;
+
+use common::{Folder, Ran};
+use sample::*;
+use serde_json::{Value, json};
+
+fn diff_reports(old: &Value, new: &Value, flags: &str, waivers: &str) -> Ran {
+    let folder = Folder::new();
+    folder.write("old.json", old.to_string());
+    folder.write("new.json", new.to_string());
+    folder.write("waivers.toml", waivers);
+    let ran = folder.run(&format!("diff old.json new.json --waivers waivers.toml --out d.json {flags}"));
+    if ran.code != 2 {
+        assert_eq!(folder.json("d.json")["passed"], ran.code == 0);
+    }
+    ran
+}
+
+fn diff(old: &[Value], new: &[Value]) -> Ran {
+    diff_reports(&report(old), &report(new), "", "")
+}
+
+#[test]
+fn a_worse_verdict_or_a_new_crash_fails() {
+    for worse in [degraded("fft"), destroying("fft"), unjudged("fft", "crashed")] {
+        let (good, bad) = ([ok("gemm"), ok("fft")], [ok("gemm"), worse]);
+        diff(&good, &bad).exits(1).says("Regressed: 1").says("--modes cudnn/fft");
+        diff(&bad, &good).exits(0).says("Improved: 1");
+        diff(&bad, &bad).exits(0).says("Faults on both sides: 1");
+    }
+}
+
+#[test]
+fn an_error_that_grows_fails_even_inside_ok() {
+    let (old, new) = (report(&[judged("gemm", "ok", 2e-7)]), report(&[judged("gemm", "ok", 1e-6)]));
+    diff_reports(&old, &new, "", "").exits(1).says("dw 2.0e-7 → 1.0e-6");
+    diff_reports(&old, &new, "--factor 6", "").exits(0);
+    diff_reports(&old, &new, "--fail-on destroying", "").exits(0).says("1 let by");
+    diff_reports(&old, &new, "--factor 1", "").exits(2);
+}
+
+#[test]
+fn growth_from_almost_nothing_passes() {
+    diff(&[judged("gemm", "ok", 0.0)], &[judged("gemm", "ok", 1.1e-7)]).exits(0);
+    diff(&[judged("gemm", "ok", 0.0)], &[judged("gemm", "ok", 1e-6)]).exits(1);
+    let half = |error| with(judged("gemm", "ok", error), json!({ "case": CASE.replace("f32", "f16") }));
+    diff(&[half(1e-6)], &[half(2e-4)]).exits(0);
+    diff(&[half(2e-4)], &[half(1.5e-3)]).exits(1);
+}
+
+#[test]
+fn turning_tf32_on_fails() {
+    let outputs = json!([output("dw", "ok", 3e-4, 0.6)]);
+    let tf32 = with(ok("gemm"), json!({ "arithmetic": "tf32", "outputs": outputs }));
+    let mut old = report(&[ok("gemm")]);
+    old["environment"]["variables"] = json!({ "NVIDIA_TF32_OVERRIDE": "0" });
+    let ran = diff_reports(&old, &report(&[tf32]), "", "").exits(1).says("now declares TF32");
+    assert_eq!(ran.stdout.lines().nth(1), Some("  NVIDIA_TF32_OVERRIDE: 0 → (none)"));
+}
+
+#[test]
+fn an_old_fault_hides_no_new_one() {
+    let both = |dbias| with(degraded("fft"), json!({ "outputs": [output("dw", "degraded", 6e-4, 1500.0), dbias] }));
+    let sound = both(output("dbias", "ok", 1e-6, 3.0));
+    diff(&[sound], &[both(output("dbias", "degraded", 2e-6, 6.0))]).exits(1).says("dbias");
+
+    let mut nan = destroying("fft");
+    nan["outputs"][0]["relative_error"] = json!("nan");
+    diff(&[destroying("fft")], &[nan.clone()]).exits(1);
+    diff(&[nan.clone()], &[nan]).exits(0);
+}
+
+#[test]
+fn only_a_varying_mode_may_hop_a_near_threshold() {
+    let varying = |verdict, error| {
+        default_pick(with(judged("engine-20", verdict, error), json!({ "deterministic": false })))
+    };
+    diff(&[varying("ok", 1.5e-6)], &[varying("degraded", 1.7e-6)]).exits(0).says("Run-to-run noise");
+    diff(&[varying("ok", 1.5e-6)], &[varying("degraded", 4e-6)]).exits(1);
+    diff(&[varying("ok", 3e-7)], &[varying("degraded", 3e-7)]).exits(1);
+    diff(&[varying("ok", 2e-7)], &[varying("ok", 1e-6)]).exits(0);
+    diff(&[varying("ok", 1e-7)], &[varying("ok", 1e-6)]).exits(1);
+    let overrun = with(varying("destroying", 1.7e-6), json!({ "reason": "wrote past dw" }));
+    diff(&[varying("ok", 1.5e-6)], &[overrun]).exits(1);
+    diff(&[judged("fft", "ok", 1.5e-6)], &[judged("fft", "degraded", 1.7e-6)]).exits(1);
+}
+
+#[test]
+fn a_worse_default_pick_fails_though_its_engine_was_already_bad() {
+    let old = report(&[default_pick(ok("engine-1")), degraded("engine-2")]);
+    let new = report(&[ok("engine-1"), default_pick(degraded("engine-2"))]);
+    diff_reports(&old, &new, "--fail-scope default", "").exits(1).says("replaces cudnn/engine-1");
+    diff_reports(&new, &old, "", "").exits(0).says("Default pick changed: 1");
+
+    let waiver = "[[waivers]]\nmode = 'cudnn/engine-2'\nreason = 'nobody runs it'\n";
+    diff_reports(&old, &new, "", waiver).exits(1);
+    diff_reports(&old, &new, "", &format!("{waiver}default_pick = true")).exits(0);
+}
+
+#[test]
+fn renumbered_engines_are_followed() {
+    let traits = [
+        (json!({ "kernels": ["xmma"] }), json!({ "kernels": ["wino"] })),
+        (json!({ "outputs_digest": "01" }), json!({ "outputs_digest": "02" })),
+        (json!({ "notes": ["tensor-core"] }), json!({ "notes": ["winograd"] })),
+    ];
+    for (sound, faulty) in traits {
+        let pair = |a, b| [with(ok(a), sound.clone()), with(degraded(b), faulty.clone())];
+        let (old, new) = (pair("engine-1", "engine-2"), pair("engine-2", "engine-1"));
+        diff(&old, &new).exits(0).says("Engines renumbered: 2");
+    }
+    let kernel = |result| with(result, json!({ "kernels": ["xmma"] }));
+    let new = [kernel(degraded("engine-7")), destroying("engine-2"), ok("gemm")];
+    diff(&[kernel(ok("engine-1")), destroying("engine-2"), ok("gemm")], &new).exits(1).says("ok → degraded");
+}
+
+#[test]
+fn engines_may_come_and_go() {
+    let old = [ok("engine-1"), ok("engine-1+k2=3"), degraded("engine-6")];
+    let with_new = |result| [ok("engine-1"), degraded("engine-6"), result];
+    diff(&old, &with_new(degraded("engine-1+k2=4"))).exits(0).says("Modes added: 1").says("Modes gone: 1");
+    diff(&old, &with_new(destroying("engine-9"))).exits(1).says("the old worst was degraded");
+    diff(&old, &with_new(unjudged("engine-9", "crashed"))).exits(1);
+    diff(&old, &[degraded("engine-6")]).exits(1).says("the best left");
+}
+
+#[test]
+fn harmless_changes_are_listed() {
+    let old = json!({ "notes": ["tensor-core"], "deterministic": true, "time_us": 100, "outputs_digest": "01" });
+    let new = json!({ "deterministic": true, "time_us": 300, "outputs_digest": "02" });
+    let old = [with(ok("engine-80"), old), with(ok("gemm"), json!({ "deterministic": true }))];
+    let new = [with(ok("engine-80"), new), with(ok("gemm"), json!({ "deterministic": false }))];
+    (diff(&old, &new).exits(0).says("lost the note tensor-core").says("Bits changed only: 1"))
+        .says("100 µs → 300 µs")
+        .says("now varies from run to run");
+}
+
+#[test]
+fn lost_coverage_never_passes() {
+    let other = with(ok("gemm"), json!({ "case": CASE.replace("nchw", "nhwc") }));
+    let lost = |old: &[Value], new: &[Value], cause| diff(old, new).exits(3).says(cause);
+    lost(&[ok("gemm"), other.clone()], &[ok("gemm")], "missing from the new report");
+    diff(&[ok("gemm")], &[ok("gemm"), other.clone()]).exits(0);
+    diff(&[ok("gemm"), other], &[degraded("gemm")]).exits(1);
+
+    let refused = [unjudged("gemm", "unsupported"), ok("custom/tiled")];
+    lost(&[ok("gemm"), ok("custom/tiled")], &refused, "no cudnn mode is judged");
+    for flag in ["used", "named", "default_pick"] {
+        let old = [ok("gemm"), with(ok("fft"), json!({ flag: true }))];
+        lost(&old, &[ok("gemm"), unjudged("fft", "skipped")], "no longer judged");
+    }
+    lost(&[ok("gemm")], &[with(ok("gemm"), json!({ "outputs": [] }))], "`dw` is no longer judged");
+    lost(&[ok("gemm")], &[with(degraded("gemm"), json!({ "inputs_digest": "2e" }))], "different inputs");
+    let missed = with(ok("control/dropped-tap"), json!({ "control": true }));
+    lost(&[ok("gemm")], &[missed, ok("gemm")], "was not caught");
+    lost(&[], &[], "no mode was judged");
+
+    let whole = report(&[ok("gemm")]);
+    for (pointer, value) in [
+        ("/complete", json!(false)),
+        ("/environment/device", json!("host")),
+        ("/environment/verdict_rule", json!(2)),
+    ] {
+        let mut changed = whole.clone();
+        *changed.pointer_mut(pointer).unwrap() = value;
+        diff_reports(&whole, &changed, "", "").exits(3);
+        diff_reports(&changed, &whole, "--fail-on never", "").exits(3);
+    }
+    diff_reports(&whole, &whole, "--fail-scope used", "").exits(3).says("selects nothing");
+}
+
+#[test]
+fn waivers_cover_regressions_within_their_bounds() {
+    let (old, new) = (report(&[ok("gemm"), ok("fft")]), report(&[ok("gemm"), destroying("fft")]));
+    let waived = |keys: &str| {
+        diff_reports(&old, &new, "", &format!("[[waivers]]\nmode = '*/fft'\nreason = 'unused'\n{keys}"))
+    };
+    for keys in ["", "case = 'dtype=f32, inputs=normal'", "case = '*28x28*'", "cudnn = '9.19'", "expires = 9999-01-01"] {
+        waived(keys).exits(0).says("waived: unused");
+    }
+    waived("case = 'dtype=f16'").exits(1).says("is stale");
+    waived("up_to = 'degraded'").exits(1);
+    waived("cudnn = '<9.19'").exits(1).says("does not apply to cuDNN 9.19.0");
+    waived("expires = 2020-01-31").exits(1).says("expired on 2020-01-31");
+    waived("expires = 'soon'").exits(2).says("waivers.toml").says("YYYY-MM-DD");
+    waived("expirs = 2020-01-31").exits(2).says("Did you mean `expires`?");
+    diff_reports(&old, &new, "", "[[waivers]]\nmode = '*'").exits(2).says("reason");
+    diff_reports(&old, &new, "", "[[waivers]]\nmode = '*'\nreason = ' '").exits(2).says("is empty");
+}

@@ -1,0 +1,73 @@
+//! `bnaudit errata`.
+
+mod common;
+mod sample;
+
+use common::{Folder, Ran};
+use sample::*;
+use serde_json::{Value, json};
+
+fn errata(results: &[Value], flags: &str) -> (Ran, Vec<Value>) {
+    let folder = Folder::new();
+    folder.write("report.json", report(results).to_string());
+    let ran = folder.run(&format!("errata report.json --out errata.json {flags}")).exits(0);
+    let file = folder.json("errata.json");
+    assert_eq!(file["version"], 1);
+    (ran, file["rules"].as_array().unwrap().clone())
+}
+
+fn timed(result: Value, time_us: f64) -> Value {
+    with(result, json!({ "time_us": time_us }))
+}
+
+#[test]
+fn a_flagged_engine_is_blocked_at_a_stated_cost() {
+    let results = [timed(ok("engine-1"), 150.0), timed(default_pick(destroying("engine-20")), 100.0)];
+    let (ran, rules) = errata(&results, "");
+    ran.says("100 µs → 150 µs (+50%)");
+    let rule = json!({
+        "rule_id": "bnaudit_ConvBwdFilter_eng20", "operation": "ConvBwdFilter", "engine": 20,
+        "cudnn_version_start": 90000, "cudnn_version_end": 92000,
+    });
+    assert_eq!(rules, [rule]);
+    let (_, rules) = errata(&results, "--built-against 9.17.1");
+    assert_eq!([&rules[0]["cudnn_version_start"], &rules[0]["cudnn_version_end"]], [91700, 91800]);
+}
+
+#[test]
+fn knobs_are_named_only_where_a_sound_setting_survives() {
+    let (_, rules) = errata(&[degraded("engine-5+k2=1+k3=0"), ok("engine-5+k2=2+k3=0")], "");
+    assert_eq!(rules[0]["knob"], json!(["k2=1", "k3=0"]));
+    // `k2=1` is a substring of `k2=14`.
+    let (ran, rules) = errata(&[degraded("engine-5+k2=1"), ok("engine-5+k2=14")], "");
+    assert_eq!(rules[0].get("knob"), None);
+    ran.says("1 ok result lost").says("1 case left with no ok engine");
+    let (_, rules) = errata(&[degraded("engine-5"), ok("engine-5+k2=2")], "");
+    assert_eq!(rules[0].get("knob"), None);
+}
+
+#[test]
+fn a_transposed_convolution_swaps_operations() {
+    let case = "op=conv,shape=2x4x8x8,filter=4x4x3x3,transposed=true,pass=forward,dtype=f32,layout=nchw";
+    let (_, rules) = errata(&[with(degraded("engine-3"), json!({ "case": case }))], "");
+    assert_eq!(rules[0]["operation"], "ConvBwdData");
+}
+
+#[test]
+fn level_scope_and_waivers_narrow_the_rules() {
+    let waived = with(destroying("engine-4"), json!({ "waived": "known" }));
+    let results = [default_pick(degraded("engine-1")), destroying("engine-2"), unjudged("engine-3", "crashed"), waived];
+    let engines = |flags| errata(&results, flags).1.iter().map(|r| r["engine"].clone()).collect::<Vec<_>>();
+    assert_eq!(engines(""), [1, 2, 3]);
+    assert_eq!(engines("--level destroying"), [2, 3]);
+    assert_eq!(engines("--scope default"), [1]);
+}
+
+#[test]
+fn other_findings_get_a_setting() {
+    let case = json!({ "op": "batchnorm", "case": "op=batchnorm,shape=4x4,pass=backward,dtype=f32,layout=nchw" });
+    let results = [ok("spatial"), destroying("persistent"), degraded("engine-1")].map(|r| with(r, case.clone()));
+    let (ran, rules) = errata(&results, "");
+    assert!(rules.is_empty());
+    ran.says("pass CUDNN_BATCHNORM_SPATIAL").says("fastest ok mode: cudnn/spatial").says("cudnn/engine-1");
+}

@@ -1,0 +1,202 @@
+//! `bnaudit report` and `bnaudit schema`: reading, merging and writing reports.
+
+mod common;
+mod sample;
+
+use common::{Folder, repo};
+use sample::*;
+use serde_json::{Value, json};
+
+const ALL_FORMATS: &str = "--out o.json --out o.json.gz --out o.csv --out o.md --out o.xml";
+
+fn folder_with(report: &Value) -> Folder {
+    let folder = Folder::new();
+    folder.write("r.json", report.to_string());
+    folder
+}
+
+#[test]
+fn committed_schemas_are_current() {
+    for name in ["report", "diff", "config"] {
+        let path = format!("schemas/{name}.schema.json");
+        let printed = Folder::new().run(&format!("schema {name}")).exits(0).stdout;
+        let committed = std::fs::read_to_string(repo(&path)).unwrap();
+        assert!(printed == committed, "run `cargo run -- schema {name} > {path}`");
+    }
+}
+
+#[test]
+fn a_schema_1_report_is_read_without_loss() {
+    let folder = Folder::new();
+    folder.write("r.json", std::fs::read(repo("tests/data/reports/schema-1.json")).unwrap());
+    folder.run(&format!("report r.json {ALL_FORMATS}")).exits(0);
+    assert_eq!(folder.json("o.json")["results"], folder.json("r.json")["results"]);
+    folder.run("diff r.json o.json.gz").exits(0);
+}
+
+#[test]
+fn reports_are_read_as_people_save_them() {
+    let original = report(&[with(degraded("fft"), json!({ "name": "größe" }))]);
+    let folder = folder_with(&original);
+    let expected = folder.run("report r.json").exits(0).says("größe").stdout;
+    let marked = format!("\u{feff}{original:#}").replace('\n', "\r\n");
+    let utf16 = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [utf16, marked.into_bytes()] {
+        folder.write("r.json", bytes);
+        assert_eq!(folder.run("report r.json").exits(0).stdout, expected);
+    }
+}
+
+#[test]
+fn bad_reports_are_refused_with_their_cause() {
+    let good = report(&[ok("gemm")]).to_string();
+    for (text, cause) in [
+        (good.replace("\"schema\":1", "\"schema\":2"), "Upgrade bnaudit"),
+        (r#"{"results": 7, "schema": 2}"#.into(), "Upgrade bnaudit"),
+        (good[..100].into(), "cut off"),
+        (good.replace("\"ok\"", "\"fine\""), "unknown variant `fine`"),
+        ("case,mode\n".into(), "is not JSON"),
+        (String::new(), "is empty"),
+    ] {
+        let folder = Folder::new();
+        folder.write("r.json", text);
+        folder.run("report r.json").exits(2).says("r.json").says(cause);
+    }
+}
+
+#[test]
+fn bad_outputs_are_refused_before_any_is_written() {
+    let folder = folder_with(&report(&[ok("gemm")]));
+    std::os::unix::fs::symlink("r.json", folder.path("link.json")).unwrap();
+    for (out, cause) in [
+        ("o.txt", "no known extension"),
+        ("absent/o.json", "folder does not exist"),
+        ("./r.json", "would overwrite"),
+        ("link.json", "would overwrite"),
+        ("./first.csv", "named twice"),
+    ] {
+        folder.run(&format!("report r.json --out first.csv --out {out}")).exits(2).says(cause);
+        assert_eq!(std::fs::read_dir(folder.root()).unwrap().count(), 2);
+    }
+}
+
+#[test]
+fn a_failed_write_spares_the_old_file_and_the_other_outputs() {
+    let results: Vec<_> = (0..100).map(|i| ok(&format!("engine-{i}"))).collect();
+    let folder = folder_with(&report(&results));
+    folder.write("o.json", "precious");
+    // A limit on file size fails a write midway, as a full disk does.
+    let script = r#"trap '' XFSZ; ulimit -f 8; exec "$0" report r.json --out o.json --out o.md"#;
+    let mut shell = std::process::Command::new("sh");
+    shell.current_dir(folder.root()).args(["-c", script]).arg(common::binary());
+    common::Ran::of(shell.output().unwrap()).exits(3).says("o.json: was not written");
+    assert_eq!(folder.read("o.json"), "precious");
+    assert!(folder.read("o.md").contains("PASSED"));
+    assert_eq!(std::fs::read_dir(folder.root()).unwrap().count(), 3);
+}
+
+#[test]
+fn the_csv_has_a_row_per_output() {
+    let outputs = json!([output("dw", "ok", 3e-7, 0.7), output("dbias", "degraded", 1e-3, 900.0)]);
+    let two = with(degraded("fft"), json!({ "outputs": outputs }));
+    let folder = folder_with(&report(&[two, unjudged("gemm", "unsupported")]));
+    folder.run("report r.json --out o.csv").exits(0);
+    let mut reader = csv::Reader::from_path(folder.path("o.csv")).unwrap();
+    let rows = reader.deserialize::<std::collections::HashMap<String, String>>().map(Result::unwrap);
+    let rows: Vec<_> = rows.map(|r| ["output", "verdict", "relative_error"].map(|k| r[k].clone())).collect();
+    assert_eq!(rows, [["dw", "ok", "3e-7"], ["dbias", "degraded", "0.001"], ["", "unsupported", ""]]);
+}
+
+#[test]
+fn names_stay_text_in_every_format() {
+    let name = "=1+1 <b>&\"|[a](b) `c` @team\n# \u{1b}[2J";
+    let named = |result| with(result, json!({ "name": name, "case": name, "mode": "user/a'b $(c)" }));
+    let folder = folder_with(&report(&[named(destroying("fft"))]));
+    folder.write("old.json", report(&[named(ok("fft"))]).to_string());
+    for (command, code) in [("report r.json", 0), ("diff old.json r.json", 1)] {
+        let ran = folder.run(&format!("{command} {ALL_FORMATS}")).exits(code);
+        assert!(!ran.says(r"--modes 'user/a'\''b $(c)'").stdout.contains('\u{1b}'));
+
+        for row in csv::Reader::from_path(folder.path("o.csv")).unwrap().records() {
+            let row = row.unwrap();
+            assert!(row.iter().any(|cell| cell.starts_with("'=1+1")));
+            assert!(!row.iter().any(|cell| cell.starts_with('=')));
+        }
+        let xml = folder.read("o.xml");
+        assert!(xml.contains("&lt;b&gt;&amp;&quot;") && !xml.contains("<b>") && !xml.contains('\u{1b}'));
+        let markdown = folder.read("o.md");
+        let prose: String = markdown.split("```").step_by(2).collect();
+        assert!(prose.contains(r"\|\[a\](b) \`c\`"), "{prose}");
+        assert!(!["<b>", "@team", "\n# "].iter().any(|markup| prose.contains(markup)), "{prose}");
+    }
+}
+
+#[test]
+fn junit_fails_what_the_exit_code_fails() {
+    let results = [ok("gemm"), degraded("fft"), default_pick(destroying("engine-1")), unjudged("direct", "crashed")];
+    let folder = folder_with(&report(&results));
+    folder.write("w.json", r#"{"waivers": {"mode": "*/direct", "reason": "reported"}}"#);
+    for (flags, code, totals) in [
+        ("--fail-on degraded", 1, r#"failures="3" errors="0" skipped="0""#),
+        ("--fail-on destroying", 1, r#"failures="2" errors="0""#),
+        ("--fail-on never", 1, r#"failures="1" errors="0""#),
+        ("--fail-on never --waivers w.json", 0, r#"failures="0" errors="0" skipped="1""#),
+        ("--fail-scope default", 1, r#"failures="1" errors="0""#),
+        ("--fail-scope used", 3, r#"failures="0" errors="1""#),
+    ] {
+        folder.run(&format!("report r.json --out o.xml {flags}")).exits(code);
+        assert!(folder.read("o.xml").contains(totals), "{flags}: {}", folder.read("o.xml"));
+    }
+}
+
+#[test]
+fn real_tensors_fail_when_degraded() {
+    let judge = |result| folder_with(&report(&[default_pick(result)])).run("report r.json --fail-scope default");
+    judge(degraded("fft")).exits(0);
+    judge(with(degraded("fft"), json!({ "case": format!("{CASE},bundle=a.safetensors") }))).exits(1);
+    judge(with(degraded("fft"), json!({ "case": "a b", "mode": "bundle" }))).exits(1).says("bnaudit check 'a b'");
+}
+
+#[test]
+fn thousands_of_findings_fit_one_screen_with_the_urgent_ones_first() {
+    let mut results = Vec::new();
+    for seed in 0..30 {
+        let case = json!({ "case": format!("{CASE},inputs=spike,seed={seed}"), "name": "layer1.conv" });
+        let engines = (0..200).map(|i| destroying(&format!("engine-{}+k2={}", i / 4, i % 4)));
+        let special = [ok("gemm"), with(degraded("fft"), json!({ "used": true })), default_pick(degraded("engine-99"))];
+        results.extend(engines.chain(special).map(|result| with(result, case.clone())));
+    }
+    results.push(with(degraded("fast"), json!({ "op": "softmax", "case": "op=softmax,shape=4x4" })));
+    let folder = folder_with(&report(&results));
+    let summary = folder.run("report r.json --out o.md").exits(0).stdout;
+    assert!(summary.lines().count() <= 45, "{summary}");
+    let order = ["Risks", "cudnn/fft", "inputs: spike", "layer1.conv", "default picks", "engine-99", "engine-0", "cudnn/fast", "more modes"];
+    assert!(order.map(|text| summary.find(text).expect(text)).is_sorted(), "{summary}");
+    assert!(summary.contains("dw is off by 6.0e-4 (1.5e3× its budget); cudnn/gemm is ok at 3.0e-7"));
+    assert!(folder.read("o.md").len() < 65_536);
+}
+
+#[test]
+fn only_all_shards_of_one_audit_merge() {
+    let shard = |index: usize| {
+        let result = with(ok("gemm"), json!({ "case": format!("{CASE},seed={index}") }));
+        with(report(&[result]), json!({ "shard": { "index": index, "count": 2 } }))
+    };
+    let merge = |second: Value| {
+        let folder = folder_with(&shard(1));
+        folder.write("s.json", second.to_string());
+        folder.run("report s.json r.json --out o.json")
+    };
+    merge(shard(2)).exits(0).says("2 cases");
+    merge(shard(1)).exits(2).says("duplicate");
+    merge(with(shard(1), json!({ "shard": { "index": 2, "count": 2 } }))).exits(2).says("duplicate of a case");
+    merge(with(shard(2), json!({ "shard": { "index": 2, "count": 3 } }))).exits(2).says("2/3");
+    merge(with(shard(2), json!({ "shard": null }))).exits(2).says("whole report");
+    merge(with(shard(2), json!({ "complete": false }))).exits(3).says("shard 2: the audit did not finish");
+    for (pointer, cause) in [("/environment/libraries/0/build_id", "libcudnn.so.9"), ("/environment/gpu", "GPU")] {
+        let mut mixed = shard(2);
+        *mixed.pointer_mut(pointer).unwrap() = json!("bb");
+        merge(mixed).exits(2).says(cause);
+    }
+    folder_with(&shard(1)).run("report r.json").exits(2).says("missing shards: 2/2");
+}

@@ -12,7 +12,8 @@ fn diff_reports(old: &Value, new: &Value, flags: &str, waivers: &str) -> Ran {
     folder.write("old.json", old.to_string());
     folder.write("new.json", new.to_string());
     folder.write("waivers.toml", waivers);
-    let ran = folder.run(&format!("diff old.json new.json --waivers waivers.toml --out d.json {flags}"));
+    let ran =
+        folder.run(&format!("diff old.json new.json --waivers waivers.toml --out d.json {flags}"));
     if ran.code != 2 {
         assert_eq!(folder.json("d.json")["passed"], ran.code == 0);
     }
@@ -46,7 +47,8 @@ fn an_error_that_grows_fails_even_inside_ok() {
 fn growth_from_almost_nothing_passes() {
     diff(&[judged("gemm", "ok", 0.0)], &[judged("gemm", "ok", 1.1e-7)]).exits(0);
     diff(&[judged("gemm", "ok", 0.0)], &[judged("gemm", "ok", 1e-6)]).exits(1);
-    let half = |error| with(judged("gemm", "ok", error), json!({ "case": CASE.replace("f32", "f16") }));
+    let half =
+        |error| with(judged("gemm", "ok", error), json!({ "case": CASE.replace("f32", "f16") }));
     diff(&[half(1e-6)], &[half(2e-4)]).exits(0);
     diff(&[half(2e-4)], &[half(1.5e-3)]).exits(1);
 }
@@ -63,7 +65,9 @@ fn turning_tf32_on_fails() {
 
 #[test]
 fn an_old_fault_hides_no_new_one() {
-    let both = |dbias| with(degraded("fft"), json!({ "outputs": [output("dw", "degraded", 6e-4, 1500.0), dbias] }));
+    let both = |dbias| {
+        with(degraded("fft"), json!({ "outputs": [output("dw", "degraded", 6e-4, 1500.0), dbias] }))
+    };
     let sound = both(output("dbias", "ok", 1e-6, 3.0));
     diff(&[sound], &[both(output("dbias", "degraded", 2e-6, 6.0))]).exits(1).says("dbias");
 
@@ -78,7 +82,9 @@ fn only_a_varying_mode_may_hop_a_near_threshold() {
     let varying = |verdict, error| {
         default_pick(with(judged("engine-20", verdict, error), json!({ "deterministic": false })))
     };
-    diff(&[varying("ok", 1.5e-6)], &[varying("degraded", 1.7e-6)]).exits(0).says("Run-to-run noise");
+    diff(&[varying("ok", 1.5e-6)], &[varying("degraded", 1.7e-6)])
+        .exits(0)
+        .says("Run-to-run noise");
     diff(&[varying("ok", 1.5e-6)], &[varying("degraded", 4e-6)]).exits(1);
     diff(&[varying("ok", 3e-7)], &[varying("degraded", 3e-7)]).exits(1);
     diff(&[varying("ok", 2e-7)], &[varying("ok", 1e-6)]).exits(0);
@@ -114,14 +120,19 @@ fn renumbered_engines_are_followed() {
     }
     let kernel = |result| with(result, json!({ "kernels": ["xmma"] }));
     let new = [kernel(degraded("engine-7")), destroying("engine-2"), ok("gemm")];
-    diff(&[kernel(ok("engine-1")), destroying("engine-2"), ok("gemm")], &new).exits(1).says("ok → degraded");
+    diff(&[kernel(ok("engine-1")), destroying("engine-2"), ok("gemm")], &new)
+        .exits(1)
+        .says("ok → degraded");
 }
 
 #[test]
 fn engines_may_come_and_go() {
     let old = [ok("engine-1"), ok("engine-1+k2=3"), degraded("engine-6")];
     let with_new = |result| [ok("engine-1"), degraded("engine-6"), result];
-    diff(&old, &with_new(degraded("engine-1+k2=4"))).exits(0).says("Modes added: 1").says("Modes gone: 1");
+    diff(&old, &with_new(degraded("engine-1+k2=4")))
+        .exits(0)
+        .says("Modes added: 1")
+        .says("Modes gone: 1");
     diff(&old, &with_new(destroying("engine-9"))).exits(1).says("the old worst was degraded");
     diff(&old, &with_new(unjudged("engine-9", "crashed"))).exits(1);
     diff(&old, &[degraded("engine-6")]).exits(1).says("the best left");
@@ -153,7 +164,11 @@ fn lost_coverage_never_passes() {
         lost(&old, &[ok("gemm"), unjudged("fft", "skipped")], "no longer judged");
     }
     lost(&[ok("gemm")], &[with(ok("gemm"), json!({ "outputs": [] }))], "`dw` is no longer judged");
-    lost(&[ok("gemm")], &[with(degraded("gemm"), json!({ "inputs_digest": "2e" }))], "different inputs");
+    lost(
+        &[ok("gemm")],
+        &[with(degraded("gemm"), json!({ "inputs_digest": "2e" }))],
+        "different inputs",
+    );
     let missed = with(ok("control/dropped-tap"), json!({ "control": true }));
     lost(&[ok("gemm")], &[missed, ok("gemm")], "was not caught");
     lost(&[], &[], "no mode was judged");
@@ -176,9 +191,20 @@ fn lost_coverage_never_passes() {
 fn waivers_cover_regressions_within_their_bounds() {
     let (old, new) = (report(&[ok("gemm"), ok("fft")]), report(&[ok("gemm"), destroying("fft")]));
     let waived = |keys: &str| {
-        diff_reports(&old, &new, "", &format!("[[waivers]]\nmode = '*/fft'\nreason = 'unused'\n{keys}"))
+        diff_reports(
+            &old,
+            &new,
+            "",
+            &format!("[[waivers]]\nmode = '*/fft'\nreason = 'unused'\n{keys}"),
+        )
     };
-    for keys in ["", "case = 'dtype=f32, inputs=normal'", "case = '*28x28*'", "cudnn = '9.19'", "expires = 9999-01-01"] {
+    for keys in [
+        "",
+        "case = 'dtype=f32, inputs=normal'",
+        "case = '*28x28*'",
+        "cudnn = '9.19'",
+        "expires = 9999-01-01",
+    ] {
         waived(keys).exits(0).says("waived: unused");
     }
     waived("case = 'dtype=f16'").exits(1).says("is stale");

@@ -22,7 +22,8 @@ fn timed(result: Value, time_us: f64) -> Value {
 
 #[test]
 fn a_flagged_engine_is_blocked_at_a_stated_cost() {
-    let results = [timed(ok("engine-1"), 150.0), timed(default_pick(destroying("engine-20")), 100.0)];
+    let results =
+        [timed(ok("engine-1"), 150.0), timed(default_pick(destroying("engine-20")), 100.0)];
     let (ran, rules) = errata(&results, "");
     ran.says("100 µs → 150 µs (+50%)");
     let rule = json!({
@@ -48,7 +49,8 @@ fn knobs_are_named_only_where_a_sound_setting_survives() {
 
 #[test]
 fn a_transposed_convolution_swaps_operations() {
-    let case = "op=conv,shape=2x4x8x8,filter=4x4x3x3,transposed=true,pass=forward,dtype=f32,layout=nchw";
+    let case =
+        "op=conv,shape=2x4x8x8,filter=4x4x3x3,transposed=true,pass=forward,dtype=f32,layout=nchw";
     let (_, rules) = errata(&[with(degraded("engine-3"), json!({ "case": case }))], "");
     assert_eq!(rules[0]["operation"], "ConvBwdData");
 }
@@ -56,8 +58,14 @@ fn a_transposed_convolution_swaps_operations() {
 #[test]
 fn level_scope_and_waivers_narrow_the_rules() {
     let waived = with(destroying("engine-4"), json!({ "waived": "known" }));
-    let results = [default_pick(degraded("engine-1")), destroying("engine-2"), unjudged("engine-3", "crashed"), waived];
-    let engines = |flags| errata(&results, flags).1.iter().map(|r| r["engine"].clone()).collect::<Vec<_>>();
+    let results = [
+        default_pick(degraded("engine-1")),
+        destroying("engine-2"),
+        unjudged("engine-3", "crashed"),
+        waived,
+    ];
+    let engines =
+        |flags| errata(&results, flags).1.iter().map(|r| r["engine"].clone()).collect::<Vec<_>>();
     assert_eq!(engines(""), [1, 2, 3]);
     assert_eq!(engines("--level destroying"), [2, 3]);
     assert_eq!(engines("--scope default"), [1]);
@@ -66,8 +74,11 @@ fn level_scope_and_waivers_narrow_the_rules() {
 #[test]
 fn other_findings_get_a_setting() {
     let case = json!({ "op": "batchnorm", "case": "op=batchnorm,shape=4x4,pass=backward,dtype=f32,layout=nchw" });
-    let results = [ok("spatial"), destroying("persistent"), degraded("engine-1")].map(|r| with(r, case.clone()));
+    let results = [ok("spatial"), destroying("persistent"), degraded("engine-1")]
+        .map(|r| with(r, case.clone()));
     let (ran, rules) = errata(&results, "");
     assert!(rules.is_empty());
-    ran.says("pass CUDNN_BATCHNORM_SPATIAL").says("fastest ok mode: cudnn/spatial").says("cudnn/engine-1");
+    ran.says("pass CUDNN_BATCHNORM_SPATIAL")
+        .says("fastest ok mode: cudnn/spatial")
+        .says("cudnn/engine-1");
 }

@@ -102,15 +102,21 @@ fn the_csv_has_a_row_per_output() {
     let folder = folder_with(&report(&[two, unjudged("gemm", "unsupported")]));
     folder.run("report r.json --out o.csv").exits(0);
     let mut reader = csv::Reader::from_path(folder.path("o.csv")).unwrap();
-    let rows = reader.deserialize::<std::collections::HashMap<String, String>>().map(Result::unwrap);
-    let rows: Vec<_> = rows.map(|r| ["output", "verdict", "relative_error"].map(|k| r[k].clone())).collect();
-    assert_eq!(rows, [["dw", "ok", "3e-7"], ["dbias", "degraded", "0.001"], ["", "unsupported", ""]]);
+    let rows =
+        reader.deserialize::<std::collections::HashMap<String, String>>().map(Result::unwrap);
+    let rows: Vec<_> =
+        rows.map(|r| ["output", "verdict", "relative_error"].map(|k| r[k].clone())).collect();
+    assert_eq!(
+        rows,
+        [["dw", "ok", "3e-7"], ["dbias", "degraded", "0.001"], ["", "unsupported", ""]]
+    );
 }
 
 #[test]
 fn names_stay_text_in_every_format() {
     let name = "=1+1 <b>&\"|[a](b) `c` @team\n# \u{1b}[2J";
-    let named = |result| with(result, json!({ "name": name, "case": name, "mode": "user/a'b $(c)" }));
+    let named =
+        |result| with(result, json!({ "name": name, "case": name, "mode": "user/a'b $(c)" }));
     let folder = folder_with(&report(&[named(destroying("fft"))]));
     folder.write("old.json", report(&[named(ok("fft"))]).to_string());
     for (command, code) in [("report r.json", 0), ("diff old.json r.json", 1)] {
@@ -123,7 +129,9 @@ fn names_stay_text_in_every_format() {
             assert!(!row.iter().any(|cell| cell.starts_with('=')));
         }
         let xml = folder.read("o.xml");
-        assert!(xml.contains("&lt;b&gt;&amp;&quot;") && !xml.contains("<b>") && !xml.contains('\u{1b}'));
+        assert!(
+            xml.contains("&lt;b&gt;&amp;&quot;") && !xml.contains("<b>") && !xml.contains('\u{1b}')
+        );
         let markdown = folder.read("o.md");
         let prose: String = markdown.split("```").step_by(2).collect();
         assert!(prose.contains(r"\|\[a\](b) \`c\`"), "{prose}");
@@ -133,7 +141,12 @@ fn names_stay_text_in_every_format() {
 
 #[test]
 fn junit_fails_what_the_exit_code_fails() {
-    let results = [ok("gemm"), degraded("fft"), default_pick(destroying("engine-1")), unjudged("direct", "crashed")];
+    let results = [
+        ok("gemm"),
+        degraded("fft"),
+        default_pick(destroying("engine-1")),
+        unjudged("direct", "crashed"),
+    ];
     let folder = folder_with(&report(&results));
     folder.write("w.json", r#"{"waivers": {"mode": "*/direct", "reason": "reported"}}"#);
     for (flags, code, totals) in [
@@ -151,28 +164,51 @@ fn junit_fails_what_the_exit_code_fails() {
 
 #[test]
 fn real_tensors_fail_when_degraded() {
-    let judge = |result| folder_with(&report(&[default_pick(result)])).run("report r.json --fail-scope default");
+    let judge = |result| {
+        folder_with(&report(&[default_pick(result)])).run("report r.json --fail-scope default")
+    };
     judge(degraded("fft")).exits(0);
-    judge(with(degraded("fft"), json!({ "case": format!("{CASE},bundle=a.safetensors") }))).exits(1);
-    judge(with(degraded("fft"), json!({ "case": "a b", "mode": "bundle" }))).exits(1).says("bnaudit check 'a b'");
+    judge(with(degraded("fft"), json!({ "case": format!("{CASE},bundle=a.safetensors") })))
+        .exits(1);
+    judge(with(degraded("fft"), json!({ "case": "a b", "mode": "bundle" })))
+        .exits(1)
+        .says("bnaudit check 'a b'");
 }
 
 #[test]
 fn thousands_of_findings_fit_one_screen_with_the_urgent_ones_first() {
     let mut results = Vec::new();
     for seed in 0..30 {
-        let case = json!({ "case": format!("{CASE},inputs=spike,seed={seed}"), "name": "layer1.conv" });
+        let case =
+            json!({ "case": format!("{CASE},inputs=spike,seed={seed}"), "name": "layer1.conv" });
         let engines = (0..200).map(|i| destroying(&format!("engine-{}+k2={}", i / 4, i % 4)));
-        let special = [ok("gemm"), with(degraded("fft"), json!({ "used": true })), default_pick(degraded("engine-99"))];
+        let special = [
+            ok("gemm"),
+            with(degraded("fft"), json!({ "used": true })),
+            default_pick(degraded("engine-99")),
+        ];
         results.extend(engines.chain(special).map(|result| with(result, case.clone())));
     }
-    results.push(with(degraded("fast"), json!({ "op": "softmax", "case": "op=softmax,shape=4x4" })));
+    results
+        .push(with(degraded("fast"), json!({ "op": "softmax", "case": "op=softmax,shape=4x4" })));
     let folder = folder_with(&report(&results));
     let summary = folder.run("report r.json --out o.md").exits(0).stdout;
     assert!(summary.lines().count() <= 45, "{summary}");
-    let order = ["Risks", "cudnn/fft", "inputs: spike", "layer1.conv", "default picks", "engine-99", "engine-0", "cudnn/fast", "more modes"];
+    let order = [
+        "Risks",
+        "cudnn/fft",
+        "inputs: spike",
+        "layer1.conv",
+        "default picks",
+        "engine-99",
+        "engine-0",
+        "cudnn/fast",
+        "more modes",
+    ];
     assert!(order.map(|text| summary.find(text).expect(text)).is_sorted(), "{summary}");
-    assert!(summary.contains("dw is off by 6.0e-4 (1.5e3× its budget); cudnn/gemm is ok at 3.0e-7"));
+    assert!(
+        summary.contains("dw is off by 6.0e-4 (1.5e3× its budget); cudnn/gemm is ok at 3.0e-7")
+    );
     assert!(folder.read("o.md").len() < 65_536);
 }
 
@@ -189,11 +225,17 @@ fn only_all_shards_of_one_audit_merge() {
     };
     merge(shard(2)).exits(0).says("2 cases");
     merge(shard(1)).exits(2).says("duplicate");
-    merge(with(shard(1), json!({ "shard": { "index": 2, "count": 2 } }))).exits(2).says("duplicate of a case");
+    merge(with(shard(1), json!({ "shard": { "index": 2, "count": 2 } })))
+        .exits(2)
+        .says("duplicate of a case");
     merge(with(shard(2), json!({ "shard": { "index": 2, "count": 3 } }))).exits(2).says("2/3");
     merge(with(shard(2), json!({ "shard": null }))).exits(2).says("whole report");
-    merge(with(shard(2), json!({ "complete": false }))).exits(3).says("shard 2: the audit did not finish");
-    for (pointer, cause) in [("/environment/libraries/0/build_id", "libcudnn.so.9"), ("/environment/gpu", "GPU")] {
+    merge(with(shard(2), json!({ "complete": false })))
+        .exits(3)
+        .says("shard 2: the audit did not finish");
+    for (pointer, cause) in
+        [("/environment/libraries/0/build_id", "libcudnn.so.9"), ("/environment/gpu", "GPU")]
+    {
         let mut mixed = shard(2);
         *mixed.pointer_mut(pointer).unwrap() = json!("bb");
         merge(mixed).exits(2).says(cause);

@@ -13,10 +13,10 @@ const EXAMPLES: &str = "\
 Examples:
   bnaudit report audit.json                          print its summary again
   bnaudit report audit.json --out audit.html --out audit.csv
-  bnaudit report shard-*.json --out audit.json --fail-on destroying
+  bnaudit report shard-*.json --out audit.json --judge
 
-Exit codes: 0, or 3 if the report is incomplete. With --fail-on, --fail-scope or --waivers the
-report is judged anew, and findings are exit 1 as in `bnaudit run`.";
+Exit codes: 0, or 3 if the report is incomplete. With --judge, --fail-on, --fail-scope or
+--waivers, findings are exit 1 as in `bnaudit run`.";
 
 /// Merge the shards of an audit, or convert a report to other formats
 #[derive(clap::Args)]
@@ -25,6 +25,9 @@ pub struct Args {
     /// One report, or every shard of one
     #[arg(required = true, value_name = "REPORT")]
     reports: Vec<PathBuf>,
+    /// Exit as one run would have, under the policy that the report holds
+    #[arg(long)]
+    judge: bool,
     #[command(flatten)]
     policy: PolicyArgs,
     #[command(flatten)]
@@ -45,14 +48,14 @@ pub fn execute(args: Args) -> Result<Exit> {
         }
     }
 
-    let judging = args.policy.is_given();
-    let policy = if judging {
+    let policy = if args.policy.is_given() {
         let policy = args.policy.resolve(&Waiver::stored_in(&report, paths[0])?)?;
         policy.apply(&mut report);
         policy
     } else {
         Policy::new(report.environment.threshold, Vec::new())
     };
+    let judging = args.judge || args.policy.is_given();
     let exit = match policy.exit(&report) {
         Exit::Findings if !judging && report.gaps().is_empty() => Exit::Clean,
         Exit::Findings if !judging => Exit::Incomplete,

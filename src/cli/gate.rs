@@ -1,8 +1,147 @@
+use std::path::{Path, PathBuf};
+
+use super::diff::Growth;
+use super::output::Outputs;
+use super::policy::PolicyArgs;
+use super::selection::Selection;
+use crate::config::Suite;
+use crate::diff::{self, Diff};
 use crate::error::{Error, Exit, Result};
+use crate::report::Report;
+use crate::text;
 
+const EXAMPLES: &str = "\
+Examples:
+  bnaudit gate --old venv-old --new venv-new
+  bnaudit gate --old /opt/cudnn-9.14 --new /opt/cudnn-9.19 --config job.toml --out diff.md
+  bnaudit gate --old before.json --new .venv --save-new after.json    across drivers or machines
+
+Exit codes: 0 no regression, 1 a regression, 2 bad input, 3 coverage lost or nothing upgraded.";
+
+const NOT_UPGRADED: &str = "nothing was upgraded: both sides have the same libraries, driver, GPU \
+    and numerics variables. Check --old and --new";
+
+/// Audit two cuDNN libraries on the same inputs, and fail if the new one is worse
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The cuDNN in use, or a stored report of it, which then supplies the config
+    #[arg(long, value_name = "CUDNN|REPORT")]
+    old: PathBuf,
+    /// The cuDNN to move to: a library file, its folder, or a Python environment
+    #[arg(long, value_name = "CUDNN")]
+    new: PathBuf,
+    /// Write the old side's report. May be repeated
+    #[arg(long, value_name = "FILE")]
+    save_old: Vec<PathBuf>,
+    /// Write the new side's report, which can be the next --old. May be repeated
+    #[arg(long, value_name = "FILE")]
+    save_new: Vec<PathBuf>,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    growth: Growth,
+    #[command(flatten)]
+    policy: PolicyArgs,
+    #[command(flatten)]
+    outputs: Outputs,
+}
 
-pub fn execute(_: Args) -> Result<Exit> {
-    Err(Error::incomplete("this command is not built yet"))
+pub fn execute(mut args: Args) -> Result<Exit> {
+    if is_report(&args.new) {
+        let cause = "--new takes a cuDNN. Compare two reports with `bnaudit diff`";
+        return Err(Error::in_file(&args.new, cause));
+    }
+    let stored = is_report(&args.old).then(|| Report::load(&args.old)).transpose()?;
+    let (suite, cudnns) = match &stored {
+        Some(report) => (inherit(&mut args.selection, report, &args.old)?, vec![&args.new]),
+        None => (None, vec![&args.old, &args.new]),
+    };
+    let cudnns: Vec<_> = cudnns.into_iter().cloned().map(Some).collect();
+    let written = Outputs::from([args.outputs.paths(), &args.save_new, &args.save_old].concat());
+    let audit = args.selection.audit(suite, &cudnns, written.paths())?;
+    if args.selection.list {
+        return args.selection.print_cases(&audit);
+    }
+    written
+        .check(&[vec![&*args.old], args.selection.files(&audit), args.policy.files()].concat())?;
+    let policy = args.policy.resolve(&audit.suite.waivers)?;
+    if let Some(report) = &stored {
+        check_files(&audit.suite, report)?;
+    }
+
+    let finished = audit.run()?;
+    let mut fresh = finished.reports;
+    fresh.iter_mut().for_each(|report| policy.apply(report));
+    let reports: Vec<_> = stored.into_iter().chain(fresh).collect();
+    let [old, new] = &reports[..] else {
+        return Err(Error::incomplete("the audit did not give a report for each side"));
+    };
+    let mut diff = Diff::new(old, new, &policy, args.growth.factor);
+    if old.complete && new.complete && diff::is_same_stack(&old.environment, &new.environment) {
+        diff.lose(None, NOT_UPGRADED);
+    }
+
+    let saved = [
+        Outputs::from(args.save_old).write(old),
+        Outputs::from(args.save_new).write(new),
+        args.outputs.write(&diff),
+    ];
+    let mut failures: Vec<_> = saved.into_iter().filter_map(Result::err).collect();
+    if let Some(journal) = finished.journal.filter(|_| failures.is_empty()) {
+        journal.remove();
+    }
+    failures.extend(super::print(diff::summary(&diff)).err());
+    for error in &failures {
+        super::warn(format_args!("error: {error}"));
+    }
+    Ok(if diff.exit() == Exit::Clean && !failures.is_empty() {
+        Exit::Incomplete
+    } else {
+        diff.exit()
+    })
+}
+
+fn is_report(path: &Path) -> bool {
+    let name = path.to_string_lossy().to_lowercase();
+    name.ends_with(".json") || name.ends_with(".json.gz")
+}
+
+/// Selects what the stored report audited, as far as no flag says otherwise. Whatever a flag
+/// leaves out is lost coverage in the diff.
+fn inherit(selection: &mut Selection, report: &Report, path: &Path) -> Result<Option<Suite>> {
+    let environment = &report.environment;
+    if selection.modes.is_empty() {
+        selection.modes.clone_from(&environment.modes);
+    }
+    if selection.cases.is_empty() {
+        selection.cases.clone_from(&environment.cases);
+    }
+    selection.shard = selection.shard.or(report.shard);
+    if selection.config.is_some() || selection.suite.is_some() {
+        return Ok(None);
+    }
+    if environment.config.is_none() && environment.cases.is_empty() {
+        let cause = "holds no config to run again. Give a report of `bnaudit run`, or --config";
+        return Err(Error::in_file(path, cause));
+    }
+    let moved = |error| {
+        let fix = "Run this in the folder that the report was made in, or give --config";
+        Error::in_file(path, format!("{error}. {fix}"))
+    };
+    Suite::from_report(report).map(Some).map_err(moved)
+}
+
+/// A changed bundle or kernel would pass for a change of the library.
+fn check_files(suite: &Suite, stored: &Report) -> Result<()> {
+    for (name, hash) in suite.files.hashes()? {
+        if stored.environment.files.get(&name).is_some_and(|recorded| *recorded != hash) {
+            return Err(Error::incomplete(format!(
+                "{} is not the file that the old report was made from: its SHA-256 differs. \
+                 Restore it, or audit the old side again",
+                text::printable(&name)
+            )));
+        }
+    }
+    Ok(())
 }

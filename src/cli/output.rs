@@ -14,6 +14,12 @@ pub struct Outputs {
     out: Vec<PathBuf>,
 }
 
+impl From<Vec<PathBuf>> for Outputs {
+    fn from(out: Vec<PathBuf>) -> Self {
+        Self { out }
+    }
+}
+
 impl Outputs {
     pub fn paths(&self) -> &[PathBuf] {
         &self.out

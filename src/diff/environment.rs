@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::EnvironmentChange;
-use crate::report::Environment;
+use crate::report::{Environment, Library};
 
 /// Everything that can change a result, by name, in the order in which it is shown.
 fn parts(environment: &Environment) -> Vec<(String, String)> {
@@ -52,10 +52,13 @@ pub fn changes(old: &Environment, new: &Environment) -> Vec<EnvironmentChange> {
 /// Whether libraries, driver, GPU and numerics variables are all equal. cuDNN loads its parts on
 /// demand, so one that only one side loaded is no upgrade.
 pub fn is_same_stack(old: &Environment, new: &Environment) -> bool {
-    let within = |a: &Environment, b: &Environment| {
-        a.libraries.iter().all(|library| b.libraries.contains(library))
+    let stem = |library: &Library| library.name.split(".so").next().map(str::to_owned);
+    let is_rebuilt = |library: &Library| {
+        let mut namesakes =
+            old.libraries.iter().filter(|was| stem(was) == stem(library)).peekable();
+        namesakes.peek().is_some() && namesakes.all(|was| was.build_id != library.build_id)
     };
-    parts(old) == parts(new) && (within(old, new) || within(new, old))
+    parts(old) == parts(new) && !new.libraries.iter().any(is_rebuilt)
 }
 
 /// Differences under which the diff cannot pass.

@@ -35,7 +35,7 @@ impl Section {
             Self::Used => "Modes that your job used, on its real tensors",
             Self::Risk => "Risks in modes that your job used",
             Self::DefaultPick => "Flagged default picks, which most frameworks run",
-            Self::Other => "Findings by mode, worst first",
+            Self::Other => "Findings, worst first",
             Self::Waived => "Waived findings",
         }
     }
@@ -135,7 +135,7 @@ impl<'a> Finding<'a> {
     /// The mode to switch to, and what that costs. Stored tensors have no other mode.
     pub fn remedy(&self) -> Option<String> {
         let Some(fastest) = self.fastest else {
-            return (self.result.mode != "bundle").then(|| "no audited mode is ok here".into());
+            return (!self.result.is_bundle()).then(|| "no audited mode is ok here".into());
         };
         let widens =
             fastest.arithmetic == Arithmetic::Tf32 && self.result.arithmetic != Arithmetic::Tf32;
@@ -144,10 +144,9 @@ impl<'a> Finding<'a> {
         Some(format!("fastest ok mode: {}{tf32}{cost}", fastest.mode))
     }
 
-    /// The layer's or the block's name, or the bundle's.
+    /// The layer's or the block's name.
     pub fn layer(&self) -> Option<&'a str> {
-        let file = (self.result.mode == "bundle").then_some(self.result.case.as_str());
-        self.result.name.as_deref().or(file)
+        self.result.name.as_deref()
     }
 
     /// The input family, with the fills that the config changed.
@@ -172,9 +171,14 @@ pub struct Group<'a> {
     pub cases_run: usize,
 }
 
-/// Engines are numbered anew in each pass.
+/// Engines are numbered anew in each pass, and each stored bundle stands alone.
 fn mode_key(result: &ModeResult) -> (&str, &str, &str) {
-    (&result.op, if result.is_engine() { &result.pass } else { "" }, result.base_mode())
+    let within = match result {
+        _ if result.is_bundle() => &result.case,
+        _ if result.is_engine() => &result.pass,
+        _ => "",
+    };
+    (&result.op, within, result.base_mode())
 }
 
 impl<'a> Group<'a> {
@@ -191,8 +195,12 @@ impl<'a> Group<'a> {
     }
 
     /// The mode's full name if all findings share it, and otherwise the part that they share.
+    /// Stored tensors go by their file's name.
     pub fn mode(&self) -> &'a str {
         let worst = self.worst().result;
+        if worst.is_bundle() {
+            return &worst.case;
+        }
         let alike = self.findings.iter().all(|finding| finding.result.mode == worst.mode);
         if alike { &worst.mode } else { worst.base_mode() }
     }

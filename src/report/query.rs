@@ -42,7 +42,12 @@ impl ModeResult {
 
     /// Whether the inputs are a user's and not drawn from a seed.
     pub fn has_real_tensors(&self) -> bool {
-        self.mode == "bundle" || self.field("bundle").is_some()
+        self.is_bundle() || self.field("bundle").is_some()
+    }
+
+    /// Whether another program computed the outputs, and `bnaudit check` judged them.
+    pub fn is_bundle(&self) -> bool {
+        self.mode == "bundle"
     }
 
     /// The mode without its knobs and math type.

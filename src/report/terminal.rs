@@ -58,8 +58,9 @@ fn body(report: &Report, room: usize) -> Vec<String> {
         lines.extend(with(Detail::Full).flat_map(|group| full(report, group)));
         lines.extend(aligned(with(Detail::Brief).map(brief).collect()));
         let left_out: Vec<_> = with(Detail::Counted).map(|group| group.findings.len()).collect();
+        let noun = if groups[0].worst().result.is_bundle() { "more bundle" } else { "more mode" };
         if !left_out.is_empty() {
-            let (modes, findings) = (count(left_out.len(), "more mode"), left_out.iter().sum());
+            let (modes, findings) = (count(left_out.len(), noun), left_out.iter().sum());
             let findings = count(findings, "finding");
             lines.push(format!("  and {modes} with {findings}: --out report.html shows them all"));
         }
@@ -95,18 +96,17 @@ fn allot(groups: &[Group], mut room: usize) -> Vec<Detail> {
 fn full(report: &Report, group: &Group) -> Vec<String> {
     let worst = group.worst();
     let (verdict, mode) = (worst.result.verdict, text::excerpt(group.mode()));
-    let (operation, extent, inputs) = (group.operation(), group.extent(), group.inputs());
-    let layers: Vec<_> = group.layers().into_iter().map(text::excerpt).collect();
-    let place = match layers.len() {
-        0 | 1 => String::new(),
-        _ => format!(" in {}", some_of(&layers, 3)),
-    };
+    let mut head = format!("  {verdict:<10}  {mode}, {}", group.operation());
+    if !worst.result.is_bundle() {
+        head += &format!(": {}", group.extent());
+        let layers: Vec<_> = group.layers().into_iter().map(text::excerpt).collect();
+        if layers.len() > 1 {
+            head += &format!(" in {}", some_of(&layers, 2));
+        }
+        head += &format!("; inputs: {}", some_of(&group.inputs(), 3));
+    }
     let layer = worst.layer().map(|name| text::excerpt(name) + ": ").unwrap_or_default();
-    let inputs = some_of(&inputs, 3);
-    let mut lines = vec![
-        format!("  {verdict:<10}  {mode}, {operation}: {extent}{place}; inputs: {inputs}"),
-        format!("      {layer}{}", worst.evidence()),
-    ];
+    let mut lines = vec![head, format!("      {layer}{}", worst.evidence())];
     lines.extend(worst.remedy().map(|remedy| format!("      {remedy}")));
     lines.push(format!("      $ {}", words::rerun(&report.environment, worst.result)));
     lines
@@ -122,7 +122,7 @@ fn brief(group: &Group) -> [String; 5] {
         format!("{:<10}", worst.result.verdict),
         text::excerpt(group.mode()),
         group.operation(),
-        group.extent(),
+        if worst.result.is_bundle() { String::new() } else { group.extent() },
         text::excerpt(&worst.symptom()) + &tail,
     ]
 }

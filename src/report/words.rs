@@ -100,7 +100,7 @@ pub fn machine(environment: &Environment) -> String {
 pub fn rerun(environment: &Environment, result: &ModeResult) -> String {
     let path = format!("{}{}", if result.case.starts_with('-') { "./" } else { "" }, result.case);
     let mut words = vec!["bnaudit"];
-    if result.mode == "bundle" {
+    if result.is_bundle() {
         words.extend(["check", &path]);
     } else {
         words.push("run");

@@ -1,0 +1,144 @@
+//! `bnaudit gate`, and merging real shards. The host never loads its cuDNN, so an empty file does.
+
+mod common;
+
+use common::{Folder, repo};
+use serde_json::{Value, json};
+
+const CONFIG: &str = r#"
+device = "host"
+
+[[softmax]]
+shapes = [[8, 100], [3, 700]]
+dtypes = "f32"
+inputs = ["normal", "shifted-logits"]
+
+[[batchnorm]]
+shapes = [[4, 3, 9, 9]]
+dtypes = "bf16"
+inputs = "normal"
+"#;
+
+fn project() -> Folder {
+    let folder = Folder::new();
+    folder.write("audit.toml", CONFIG);
+    folder.write("cudnn/libcudnn.so.9", "");
+    folder
+}
+
+/// Stores `old.json` as if another driver had made it, and returns it.
+fn baseline(folder: &Folder, flags: &str) -> Value {
+    folder.run(&format!("run {flags} --out old.json")).exits(0);
+    let mut report = folder.json("old.json");
+    report["environment"]["driver"] = json!("570.1");
+    folder.write("old.json", report.to_string());
+    report
+}
+
+fn untimed(mut report: Value) -> Value {
+    for result in report["results"].as_array_mut().unwrap() {
+        result["time_us"] = Value::Null;
+    }
+    report["results"].take()
+}
+
+#[test]
+fn the_same_library_on_both_sides_is_no_pass() {
+    let folder = project();
+    let flags = "--config audit.toml --save-old a.json --save-new b.json.gz --out d.json";
+    folder
+        .run(&format!("gate --old cudnn --new cudnn {flags}"))
+        .exits(3)
+        .says("nothing was upgraded");
+    assert_eq!(folder.json("d.json")["passed"], false);
+    folder.run("diff a.json b.json.gz").exits(0);
+    folder.run("gate --old a.json --new cudnn").exits(3).says("nothing was upgraded");
+}
+
+#[test]
+fn a_stored_report_supplies_the_config() {
+    let folder = project();
+    let old = baseline(&folder, "--config audit.toml --modes host/* --shard 2/2");
+    std::fs::remove_file(folder.path("audit.toml")).unwrap();
+    folder
+        .run("gate --old old.json --new cudnn --save-new new.json")
+        .exits(0)
+        .says("driver: 570.1");
+    assert_eq!(untimed(folder.json("new.json")), untimed(old));
+    folder
+        .run("gate --old old.json --new cudnn --shard 1/2")
+        .exits(3)
+        .says("missing from the new report");
+}
+
+#[test]
+fn a_regression_against_a_stored_report_fails() {
+    let folder = project();
+    let mut old = baseline(&folder, "--config audit.toml");
+    // No host mode can be made worse, so the old side is made better.
+    for result in old["results"].as_array_mut().unwrap() {
+        result["outputs"][0]["relative_error"] = json!(0.0);
+    }
+    folder.write("old.json", old.to_string());
+    folder.run("gate --old old.json --new cudnn --factor 1.01").exits(1).says("Regressed");
+    folder.run("gate --old old.json --new cudnn --factor 1.01 --fail-on destroying").exits(0);
+}
+
+#[test]
+fn bad_arguments_are_refused_before_any_work() {
+    let folder = project();
+    baseline(&folder, "--config audit.toml");
+    for (flags, cause) in [
+        ("--old cudnn --new old.json", "bnaudit diff"),
+        ("--old typo --new cudnn", "typo: cannot be read"),
+        ("--old old.json --new cudnn --save-new old.json", "would overwrite"),
+        ("--old cudnn --new cudnn --save-old a.json --save-new a.json", "named twice"),
+    ] {
+        folder.run(&format!("gate --device host {flags}")).exits(2).says(cause);
+    }
+}
+
+#[test]
+fn a_changed_bundle_is_not_compared() {
+    let folder = project();
+    let bundle = |name: &str| std::fs::read(repo("tests/data/recorded").join(name)).unwrap();
+    folder.write("job/layer.safetensors", bundle("softmax-accurate-f32-normal.safetensors"));
+    folder.write("job/audit.toml", "device = 'host'\n[[softmax]]\nbundles = ['layer.safetensors']");
+    baseline(&folder, "--config job/audit.toml");
+    folder.run("gate --old old.json --new cudnn").exits(0);
+    folder.write("job/layer.safetensors", bundle("softmax-fast-f32-normal.safetensors"));
+    folder.run("gate --old old.json --new cudnn").exits(3).says("SHA-256 differs");
+}
+
+#[test]
+fn merged_shards_equal_one_run() {
+    let folder = project();
+    folder.run("run --config audit.toml --out whole.json").exits(0);
+    for i in 1..=3 {
+        folder.run(&format!("run --config audit.toml --shard {i}/3 --out {i}.json")).exits(0);
+    }
+    folder.run("report 3.json 1.json 2.json --judge --out merged.json").exits(0);
+    let (merged, whole) = (folder.json("merged.json"), folder.json("whole.json"));
+    assert_eq!(merged["environment"], whole["environment"]);
+    assert_eq!(untimed(merged), untimed(whole));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_reruns_pass_and_turning_tf32_on_fails() {
+    let folder = Folder::new();
+    let config = "[[conv]]\nshapes = [[16, 64, 28, 28]]\nfilter = [64, 64, 3, 3]\ndtypes = 'f32'\ninputs = 'normal'";
+    folder.write("audit.toml", config);
+    let audit = |name: &str| {
+        folder.command(&format!("run --config audit.toml --fail-on never --out {name}"))
+    };
+    for command in [
+        &mut audit("a.json"),
+        &mut audit("b.json"),
+        audit("exact.json").env("NVIDIA_TF32_OVERRIDE", "0"),
+    ] {
+        common::Ran::of(command.output().unwrap()).exits(0);
+    }
+    folder.run("diff a.json b.json").exits(0);
+    folder.run("diff exact.json a.json").exits(1).says("NVIDIA_TF32_OVERRIDE");
+}

@@ -56,7 +56,8 @@ fn divide(job: &Job, height: usize) -> (Tiling, Cut, Cut) {
     let phases: usize = job.axes.iter().map(|axis| axis.phases.len()).product();
     let positions = job.images * job.axes.iter().map(|axis| axis.positions()).product::<usize>();
     let most = Cut::new(job.filters, (SUMS / AREA.start / phases).max(height), height).size;
-    let area = (SUMS / (most * phases)).min(positions * job.groups / wanted);
+    // Smaller tiles cost little, so they go further than cuts between filters, which repeat packing.
+    let area = (SUMS / (most * phases)).min(positions * job.groups / (2 * wanted));
     let tiling = Tiling::new(&job.axes, job.images, area.clamp(AREA.start, AREA.end), most);
     let blocks = wanted.div_ceil(tiling.count());
     let groups = Cut::new(job.groups, job.groups.div_ceil(blocks).min(32), 1);

@@ -1,4 +1,4 @@
-//! One spatial axis of a product, as stride-free correlations.
+//! One spatial axis of a product, in one form for all three directions.
 
 use crate::ops::conv::{Direction, Geometry};
 

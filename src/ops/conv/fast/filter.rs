@@ -4,6 +4,7 @@
 //! millions of terms accurate, and spreads even the smallest filter over all threads.
 
 use std::ops::Range;
+use std::sync::Mutex;
 
 use rayon::prelude::*;
 
@@ -21,15 +22,17 @@ const AREA: usize = 448;
 /// Filters and channels of a block, whose patches must stay in the second-level cache.
 const BLOCK: usize = 128;
 /// Tasks to aim for. It may not follow the number of threads, because it shapes the tree.
-const TASKS: usize = 128;
+const TASKS: usize = 64;
 /// The most tiles that are added serially.
 const LEAF: usize = 16;
 
-struct Plan<'a> {
+struct Plan<'a, S> {
     job: &'a Job<'a>,
     tiling: Tiling,
     /// Tiles that one task adds.
     leaf: usize,
+    /// Partial sums that have been used up. Fresh ones would cost page faults.
+    spare: Mutex<Vec<Partial<S>>>,
 }
 
 /// A part of W.
@@ -42,6 +45,7 @@ struct Block {
 }
 
 /// `[group][filter][term]` of a block.
+#[derive(Default)]
 struct Partial<S> {
     sums: Vec<f64>,
     squares: Vec<S>,
@@ -57,7 +61,8 @@ pub fn compute<S: Real>(job: &Job, output: &Output) {
     let groups = Cut::new(job.groups, 32 / filters.size.max(channels.size), 1);
     let blocks = groups.count() * filters.count() * channels.count();
     let taps: Vec<_> = tiling.phases().into_iter().flat_map(|phase| phase.taps).collect();
-    let plan = Plan { job, leaf: (blocks * tiling.count() / TASKS).clamp(1, LEAF), tiling };
+    let leaf = (blocks * tiling.count() / TASKS).clamp(1, LEAF);
+    let plan = Plan::<S> { job, tiling, leaf, spare: Mutex::default() };
     (0..blocks).into_par_iter().with_max_len(1).for_each(|index| {
         let (outer, channels) =
             (index / channels.count(), channels.piece(index % channels.count()));
@@ -67,31 +72,31 @@ pub fn compute<S: Real>(job: &Job, output: &Output) {
         let (groups, filters) =
             (groups.piece(outer / filters.count()), filters.piece(outer % filters.count()));
         let block = Block { groups, filters, channels, offsets };
-        plan.write(&block, plan.tree::<S>(&block, 0..plan.tiling.count()), output);
+        plan.write(&block, plan.tree(&block, 0..plan.tiling.count()), output);
     });
 }
 
-impl Plan<'_> {
-    fn tree<S: Real>(&self, block: &Block, tiles: Range<usize>) -> Partial<S> {
+impl<S: Real> Plan<'_, S> {
+    fn tree(&self, block: &Block, tiles: Range<usize>) -> Partial<S> {
         if tiles.len() <= self.leaf {
             return self.leaf(block, tiles);
         }
         let middle = tiles.start + tiles.len() / 2;
         let (mut first, second) = rayon::join(
-            || self.tree::<S>(block, tiles.start..middle),
-            || self.tree::<S>(block, middle..tiles.end),
+            || self.tree(block, tiles.start..middle),
+            || self.tree(block, middle..tiles.end),
         );
-        first.sums.iter_mut().zip(second.sums).for_each(|(sum, more)| *sum += more);
-        first.squares.iter_mut().zip(second.squares).for_each(|(sum, more)| *sum += more);
+        first.sums.iter_mut().zip(&second.sums).for_each(|(sum, more)| *sum += more);
+        first.squares.iter_mut().zip(&second.squares).for_each(|(sum, &more)| *sum += more);
+        self.recycle(second);
         first
     }
 
-    fn leaf<S: Real>(&self, block: &Block, tiles: Range<usize>) -> Partial<S> {
+    fn leaf(&self, block: &Block, tiles: Range<usize>) -> Partial<S> {
         let (job, tiling) = (self.job, &self.tiling);
         let (offsets, per_group) =
             (block.offsets.as_chunks().0, block.filters.len() * block.offsets.len());
-        let len = block.groups.len() * per_group;
-        let (mut sums, mut squares) = (vec![0.0; len], vec![S::default(); len]);
+        let Partial { mut sums, mut squares } = self.zeros(block.groups.len() * per_group);
         for tile in tiles.map(|index| tiling.tile(index)) {
             let source = tiling.source(&tile, job.groups * job.channels);
             let target = tiling.target(&tile, [0; 3], job.groups * job.filters);
@@ -126,7 +131,7 @@ impl Plan<'_> {
         Partial { sums, squares }
     }
 
-    fn write<S: Real>(&self, block: &Block, mut total: Partial<S>, output: &Output) {
+    fn write(&self, block: &Block, mut total: Partial<S>, output: &Output) {
         let (job, terms) = (self.job, block.offsets.len());
         let run = Run {
             tensor: block.channels.start * job.taps,
@@ -140,6 +145,23 @@ impl Plan<'_> {
             let row = Row { sums, squares, bias: 0.0 };
             // SAFETY: an element belongs to one block, so to one task.
             unsafe { output.write(row, filter * job.channels * job.taps, &[run], 1) };
+        }
+        self.recycle(total);
+    }
+
+    fn zeros(&self, len: usize) -> Partial<S> {
+        let spare = self.spare.lock().ok().and_then(|mut spare| spare.pop());
+        let Partial { mut sums, mut squares } = spare.unwrap_or_default();
+        sums.resize(len, 0.0);
+        squares.resize(len, S::default());
+        Partial { sums, squares }
+    }
+
+    fn recycle(&self, mut partial: Partial<S>) {
+        partial.sums.clear();
+        partial.squares.clear();
+        if let Ok(mut spare) = self.spare.lock() {
+            spare.push(partial);
         }
     }
 }

@@ -223,3 +223,6 @@ fn split(text: &str, batch: usize) -> Result<Vec<usize>, String> {
         )),
     }
 }
+
+#[cfg(test)]
+mod tests;

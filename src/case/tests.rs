@@ -1,0 +1,65 @@
+//! Pinned inputs, and the parsers under seeded damage.
+
+use super::*;
+use crate::tensor::{Tensors, bundle};
+use crate::testing::Dice;
+
+/// Reports of different releases compare by these digests, so they may never change.
+#[test]
+fn seeded_inputs_keep_their_bits() {
+    let digest = |problem: &str| {
+        let cases = FAMILIES[..14].iter().flat_map(|family| Dtype::ALL.map(|dtype| (family.name, dtype)));
+        cases.fold(0, |all, (family, dtype)| {
+            let case: Case = format!("{problem},inputs={family},dtype={dtype}").parse().unwrap();
+            crate::tensor::mix(all ^ case.make_inputs(&Tensors::default()).unwrap().digest())
+        })
+    };
+    let digests = [
+        "op=batchnorm,shape=4x3x5x7,beta=1",
+        "op=batchnorm,shape=4x3x5x7,pass=eval-backward,seed=99",
+        "op=conv,shape=2x4x9x9,filter=6x4x3x3,bias=true,w.dist=uniform",
+        "op=softmax,shape=3x700,pass=backward",
+        "op=softmax,shape=700x3,axis=0,log=true,pass=backward",
+        "op=dropout,shape=40x9,pass=backward",
+    ];
+    assert_eq!(digests.map(|problem| format!("{:016x}", digest(problem))), ["", "", "", "", "", ""]);
+}
+
+#[test]
+fn ids_round_trip_and_damaged_ones_never_panic() {
+    let (mut dice, mut accepted) = (Dice::new(3), 0);
+    for _ in 0..20_000 {
+        let case = dice.case();
+        assert_eq!(case.to_string().parse().as_ref(), Ok(&case));
+        let damaged = dice.mutate(case.to_string().as_bytes());
+        if let Ok(case) = String::from_utf8_lossy(&damaged).parse::<Case>() {
+            accepted += 1;
+            assert_eq!(case.to_string().parse().as_ref(), Ok(&case));
+        }
+    }
+    assert!(accepted > 200, "only {accepted} damaged ids were accepted");
+}
+
+#[test]
+fn bundles_round_trip_and_damaged_ones_never_panic() {
+    let (folder, mut dice, mut judged) = (tempfile::tempdir().unwrap(), Dice::new(4), 0);
+    let path = folder.path().join("b.safetensors");
+    let golden = std::fs::read_dir("tests/data/golden").unwrap().map(|entry| entry.unwrap().path());
+    for original in golden.collect::<std::collections::BTreeSet<_>>() {
+        let opened = bundle::Bundle::open(&original).unwrap();
+        let names = || opened.tensors.keys().map(String::as_str);
+        let tensors = opened.load(names()).unwrap();
+        std::fs::write(&path, bundle::encode(opened.metadata.clone().into_iter().collect(), &tensors).unwrap()).unwrap();
+        let again = bundle::Bundle::open(&path).unwrap();
+        assert_eq!((&again.metadata, again.load(names()).unwrap()), (&opened.metadata, tensors));
+
+        let bytes = std::fs::read(&original).unwrap();
+        let (header, data) = bytes[8..].split_at(u64::from_le_bytes(bytes.as_chunks().0[0]) as usize);
+        for _ in 0..300 {
+            let header = dice.mutate(header);
+            std::fs::write(&path, [&(header.len() as u64).to_le_bytes(), &header[..], data].concat()).unwrap();
+            judged += usize::from(crate::audit::check_bundles(std::slice::from_ref(&path), |_| {}).is_ok());
+        }
+    }
+    assert!(judged > 50, "only {judged} damaged bundles were judged");
+}

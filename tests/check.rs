@@ -1,0 +1,132 @@
+//! `bnaudit check` on PyTorch's and cuDNN's real outputs, and on damaged bundles.
+
+mod common;
+
+use common::{Folder, Ran, repo, results};
+use serde_json::{Value, json};
+
+fn check(folder: &Folder, data: &str) -> (Ran, Value) {
+    let files = std::fs::read_dir(repo(data)).unwrap().map(|entry| entry.unwrap().path());
+    let bundles = files.filter(|path| path.extension().unwrap() == "safetensors");
+    (Ran::of(folder.command("check --out r.json").args(bundles).output().unwrap()), folder.json("r.json"))
+}
+
+/// A bundle of `tests/data` with its header changed.
+fn edited(name: &str, edit: impl FnOnce(&mut Value)) -> Vec<u8> {
+    let bytes = std::fs::read(repo(&format!("tests/data/{name}.safetensors"))).unwrap();
+    let end = 8 + u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize;
+    let mut header = serde_json::from_slice(&bytes[8..end]).unwrap();
+    edit(&mut header);
+    let header = header.to_string();
+    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &bytes[end..]].concat()
+}
+
+/// A bundle of f32 tensors that each repeat one value.
+fn constants(metadata: Value, tensors: &[(&str, &[usize], f32)]) -> Vec<u8> {
+    let (mut header, mut data) = (json!({ "__metadata__": metadata }), Vec::new());
+    for (name, shape, value) in tensors {
+        let start = data.len();
+        data.extend(value.to_le_bytes().repeat(shape.iter().product()));
+        header[name] = json!({ "dtype": "F32", "shape": shape, "data_offsets": [start, data.len()] });
+    }
+    let header = header.to_string();
+    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data].concat()
+}
+
+#[test]
+fn pytorchs_f64_results_are_ok_under_1e_12() {
+    let (ran, report) = check(&Folder::new(), "tests/data/golden");
+    ran.exits(0);
+    assert_eq!(results(&report).len(), 19);
+    let outputs: Vec<_> = results(&report).iter().flat_map(|r| r["outputs"].as_array().unwrap()).collect();
+    assert_eq!(outputs.len(), 4 * 4 + 5 * 8 + 6 * 4 + 4 * 2);
+    for output in outputs {
+        assert!(output["verdict"] == "ok" && output["relative_error"].as_f64().unwrap() < 1e-12, "{output}");
+    }
+}
+
+#[test]
+fn recorded_cudnn_outputs_get_their_verdicts() {
+    let (ran, report) = check(&Folder::new(), "tests/data/recorded");
+    ran.exits(1).says("momentum=0.1");
+    let expected = std::fs::read_to_string(repo("tests/data/recorded/expected.tsv")).unwrap();
+    assert_eq!(results(&report).len(), expected.lines().count() - 1);
+    for row in expected.lines().skip(1).map(|line| line.split('\t').collect::<Vec<_>>()) {
+        let result = results(&report).into_iter().find(|result| result["case"] == row[0]).unwrap();
+        assert_eq!(result["verdict"], row[1], "{}", row[0]);
+    }
+}
+
+#[test]
+fn degraded_real_tensors_fail_by_default() {
+    let folder = Folder::new();
+    folder.write("b.safetensors", edited("recorded/batchnorm-persistent-f32-dy1e-6", |_| {}));
+    folder.run("check b.safetensors").exits(1);
+    folder.run("check b.safetensors --fail-on destroying").exits(0);
+}
+
+#[test]
+fn inputs_that_no_output_needs_may_be_absent() {
+    let folder = Folder::new();
+    let (x, w, k): (&[usize], &[usize], &[usize]) = (&[2, 3, 4], &[3, 3, 1], &[3]);
+    for (op, tensors) in [
+        ("batchnorm", &[("dy", x, 1.0), ("dbeta", k, 8.0)][..]),
+        ("conv", &[("dy", x, 1.0), ("dbias", k, 8.0)]),
+        ("conv", &[("dy", x, 1.0), ("w", w, 1.0), ("dx", x, 3.0)]),
+        ("conv", &[("x", x, 1.0), ("w", w, 1.0), ("dy", x, 1.0), ("dbias", k, 8.0), ("y", x, 3.0)]),
+    ] {
+        let mut tensors = tensors.to_vec();
+        folder.write("b.safetensors", constants(json!({ "op": op }), &tensors));
+        folder.run("check b.safetensors").exits(0);
+        tensors.last_mut().unwrap().2 += 1.0;
+        folder.write("b.safetensors", constants(json!({ "op": op }), &tensors));
+        folder.run("check b.safetensors").exits(1);
+    }
+}
+
+#[test]
+fn bad_bundles_are_refused_with_the_cause() {
+    let folder = Folder::new();
+    let conv = |edit: fn(&mut Value)| edited("golden/conv2d", edit);
+    let softmax = |tensors| constants(json!({ "op": "softmax" }), tensors);
+    for (bytes, message) in [
+        (Vec::new(), "not a valid safetensors"),
+        (u64::MAX.to_le_bytes().repeat(2), "claims a header"),
+        (conv(|_| {})[..9000].to_vec(), "describes"),
+        (conv(|h| h["x"]["shape"] = json!([1u64 << 40, 1u64 << 40])), "not a valid safetensors"),
+        (conv(|h| h["x"]["dtype"] = "I64".into()), "Save it as"),
+        (conv(|h| h["__metadata__"]["op"] = "convv".into()), "Did you mean `conv`?"),
+        (conv(|h| h["__metadata__"]["stride"] = "0".into()), "`stride`"),
+        (conv(|h| h["__metadata__"]["padding"] = "0".into()), "has shape"),
+        (conv(|h| h["__metadata__"]["arithmetic"] = "int8".into()), "unknown arithmetic"),
+        (constants(json!({ "op": "dropout" }), &[("x", &[4], 1.0), ("y", &[4], 1.0)]), "no `p`"),
+        (softmax(&[("x", &[4], 1.0)]), "no output"),
+        (softmax(&[("y", &[4], 1.0)]), "without `x`"),
+        (softmax(&[("x", &[4], 1.0), ("out", &[4], 1.0)]), "unknown softmax tensor `out`"),
+        (softmax(&[("x", &[0], 1.0), ("y", &[0], 1.0)]), "zero dimension"),
+    ] {
+        folder.write("b.safetensors", bytes);
+        folder.run("check b.safetensors").exits(2).says("b.safetensors: ").says(message);
+    }
+}
+
+#[test]
+fn a_config_runs_every_mode_on_a_bundles_tensors() {
+    let folder = Folder::new();
+    let layer = |header: &mut Value| header["__metadata__"]["layer"] = "stem.1".into();
+    let path = folder.write("job/tensors/ä b.safetensors", edited("recorded/batchnorm-spatial-f32-dy1e-10", layer));
+    folder.write("job/c.toml", "[[batchnorm]]\nbundles = 'tensors/ä b.safetensors'");
+    folder.run("run --config job/c.toml --device host --modes host/*,control/fixed* --out r.json").exits(0);
+    let report = folder.json("r.json");
+    assert_eq!(results(&report).len(), 2 * 2);
+    assert!(results(&report).iter().all(|result| result["name"] == "stem.1"));
+    // Only the bundle's tiny gradients can set this control off.
+    let last = report["results"].as_array().unwrap().last().unwrap();
+    assert_eq!((&last["mode"], &last["verdict"]), (&"control/fixed-point-sums".into(), &"destroying".into()));
+
+    folder.write("job/c.toml", format!("[[batchnorm]]\nbundles = '{}'", path.display()));
+    folder.run("run --config job/c.toml --device host --out r.json").exits(0);
+    assert!(!folder.read("r.json").contains(folder.root().to_str().unwrap()));
+    folder.write("job/c.toml", format!("[[softmax]]\nbundles = '{}'", path.display()));
+    folder.run("run --config job/c.toml --list").exits(2).says("holds batchnorm");
+}

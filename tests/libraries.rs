@@ -1,0 +1,149 @@
+//! Drivers and cuDNN copies that are missing, broken or misbehaving.
+
+mod common;
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use common::{Folder, Ran, repo, results};
+use serde_json::Value;
+
+const CONFIG: &str = "timeout = 2\n[[softmax]]\nshapes = [[4, 50]]\ndtypes = 'f32'\n\
+                      passes = 'forward'\ninputs = 'normal'\n";
+const RUN: &str = "run --config c.toml --cudnn cudnn --modes cudnn/* --out r.json";
+
+/// A folder with a config, a stub driver in `driver/` and a stub cuDNN in `cudnn/`.
+fn stubs() -> Folder {
+    let folder = Folder::new();
+    folder.write("c.toml", CONFIG);
+    let empty = folder.write("empty.c", "int part;");
+    for (source, library) in [
+        (repo("tests/stubs/cuda.c"), "driver/libcuda.so"),
+        (repo("tests/stubs/cudnn.c"), "cudnn/libcudnn.so.9"),
+        (empty.clone(), "cudnn/libcudnn_graph.so.9"),
+        (empty, "cudnn/libcudnn_ops.so.9"),
+    ] {
+        let mut cc = Command::new("cc");
+        cc.args(["-shared", "-fPIC", "-O1", "-o"]).arg(folder.write(library, "")).arg(source).arg("-lm");
+        assert!(cc.status().unwrap().success());
+    }
+    folder
+}
+
+fn run(folder: &Folder, arguments: &str, variables: &[(&str, &str)]) -> Ran {
+    let mut command = folder.command(arguments);
+    command.env("LD_LIBRARY_PATH", folder.path("driver")).envs(variables.iter().copied());
+    Ran::of(command.output().unwrap())
+}
+
+fn result(folder: &Folder, mode: &str) -> Value {
+    results(&folder.json("r.json")).into_iter().find(|result| result["mode"] == mode).unwrap().clone()
+}
+
+#[test]
+fn a_sound_library_passes_and_the_report_holds_no_path() {
+    let folder = stubs();
+    run(&folder, RUN, &[("NVIDIA_TF32_OVERRIDE", "0")]).exits(0);
+    let environment = &folder.json("r.json")["environment"];
+    assert_eq!((&environment["gpu"], &environment["cudnn"]), (&"Stub GPU".into(), &"9.0.0".into()));
+    assert_eq!(environment["variables"]["NVIDIA_TF32_OVERRIDE"], "0");
+    assert!(environment["libraries"].as_array().unwrap().iter().any(|l| l["name"] == "libcudnn_ops.so.9"));
+    assert_eq!(result(&folder, "cudnn/accurate")["same_bits_as"], "cudnn/fast");
+    assert!(!folder.read("r.json").contains(folder.root().to_str().unwrap()));
+}
+
+#[test]
+fn a_faulty_mode_costs_one_result() {
+    let folder = stubs();
+    for (fault, verdict, detail, code) in [
+        ("abort", "crashed", "the last words", 1),
+        ("hang", "crashed", "timeout of 2 s", 1),
+        ("error", "crashed", "status 5000", 1),
+        ("refuse", "unsupported", "status 3000", 0),
+        ("idle", "destroying", r#""nan_count":200"#, 1),
+        ("overrun", "destroying", "wrote past the end of y", 1),
+        ("underrun", "destroying", "wrote before the start of y", 1),
+        ("input", "destroying", "changed its input x", 1),
+        ("second-run", "destroying", r#""deterministic":false"#, 1),
+    ] {
+        run(&folder, RUN, &[("STUB_FAULT", fault)]).exits(code);
+        let fast = result(&folder, "cudnn/fast");
+        assert!(fast["verdict"] == verdict && fast.to_string().contains(detail), "{fault}: {fast}");
+        assert_eq!(result(&folder, "cudnn/accurate")["verdict"], "ok", "{fault}");
+        assert_eq!(folder.json("r.json")["complete"], true);
+    }
+}
+
+#[test]
+fn a_broken_or_old_driver_is_incomplete_and_never_falls_back() {
+    let folder = stubs();
+    run(&folder, "run", &[("STUB_DRIVER", "10020")]).exits(3).says("too old").says("CUDA 10.2");
+    run(&folder, "run", &[("STUB_INIT", "803")]).exits(3).says("DRIVER_MISMATCH");
+    run(&folder, "run --device cuda:1", &[]).exits(3).says("no cuda:1");
+    run(&folder, "doctor", &[("STUB_INIT", "803")]).exits(3).says("DRIVER_MISMATCH");
+}
+
+#[test]
+fn a_gpu_out_of_memory_skips_the_case_and_keeps_the_others() {
+    let folder = stubs();
+    folder.write("c.toml", CONFIG.replace("[[4, 50]]", "[[1000, 1000], [4, 50]]"));
+    run(&folder, RUN, &[("STUB_MEMORY", "1000000")]).exits(3).says("8000000 bytes of GPU memory");
+    let report = folder.json("r.json");
+    let verdicts: Vec<_> = results(&report).iter().map(|result| &result["verdict"]).collect();
+    assert_eq!(verdicts, ["skipped", "skipped", "ok", "ok"]);
+}
+
+#[test]
+fn a_missing_or_mismatched_part_is_incomplete() {
+    let folder = stubs();
+    run(&folder, RUN, &[("STUB_MISMATCH", "1")]).exits(3).says("Ops sub-library does not match");
+
+    let other = folder.path("driver/libcudnn_ops.so.9");
+    std::fs::copy(folder.path("cudnn/libcudnn_ops.so.9"), &other).unwrap();
+    run(&folder, RUN, &[("LD_PRELOAD", other.to_str().unwrap())]).exits(3).says("of another cuDNN");
+
+    folder.write("c.toml", format!("{CONFIG}[[conv]]\nshapes = [1, 1, 4, 4]\nfilter = [1, 1, 1, 1]"));
+    run(&folder, RUN, &[]).exits(3).says("libcudnn_cnn.so.9 is missing");
+    assert_eq!(result(&folder, "cudnn/accurate")["verdict"], "ok");
+
+    std::fs::remove_file(folder.path("cudnn/libcudnn_ops.so.9")).unwrap();
+    run(&folder, RUN, &[]).exits(3).says("libcudnn_ops.so.9 is missing");
+    run(&folder, "run --cudnn driver", &[]).exits(2).says("holds no cuDNN");
+}
+
+#[test]
+fn without_nvrtc_cudnn_is_still_audited_but_the_audit_is_incomplete() {
+    let folder = stubs();
+    // A file that is no library, in the first place that is searched, hides any real one.
+    folder.write("cudnn/libnvrtc.so.13", "");
+    run(&folder, "run --config c.toml --cudnn cudnn --out r.json", &[]).exits(3).says("NVRTC");
+    assert_eq!(result(&folder, "cudnn/accurate")["verdict"], "ok");
+}
+
+#[test]
+fn cudnn_is_found_by_file_folder_environment_or_variable() {
+    let folder = stubs();
+    let lib = "venv/lib/python3.12/site-packages/nvidia/cudnn/lib";
+    folder.write("venv/bin/python3", "");
+    std::fs::create_dir_all(folder.path(lib)).unwrap();
+    std::fs::rename(folder.path("cudnn"), folder.path(lib)).unwrap();
+    for path in ["venv", "venv/bin/python3", lib, &format!("{lib}/libcudnn.so.9")] {
+        run(&folder, &format!("doctor --cudnn {path}"), &[]).says("9.0.0");
+    }
+    for variable in ["CUDNN_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"] {
+        run(&folder, "doctor", &[(variable, "venv")]).says("9.0.0").says(variable);
+    }
+}
+
+#[test]
+#[ignore = "needs NVIDIA's wheels"]
+fn wheels_of_cudnn_8_and_9_load_whatever_else_is_on_the_path() {
+    let wheels = |name| PathBuf::from(std::env::var_os(name).expect(name));
+    let (nine, eight) = (wheels("BNAUDIT_WHEELS"), wheels("BNAUDIT_WHEELS_CUDNN8"));
+    let folder = stubs();
+    for (wheels, version, part) in [(nine, "9.19.0", "libcudnn_ops.so.9"), (eight, "8.9.7", "libcudnn_ops_train.so.8")] {
+        let mut doctor = folder.command("doctor --cudnn");
+        doctor.arg(wheels).env("LD_LIBRARY_PATH", folder.path("cudnn"));
+        Ran::of(doctor.output().unwrap()).says(&format!("cuDNN    {version}")).says(part);
+    }
+}

@@ -1,0 +1,146 @@
+//! `bnaudit run` on the host, and its bad input.
+
+mod common;
+
+use std::process::Stdio;
+
+use common::{Folder, Ran, results};
+
+const SMALL: &str = "device = 'host'\n[[batchnorm]]\nname = 'größe'\nshapes = [[4, 3, 5, 5]]\n\
+                     dtypes = 'f16'\ninputs = 'normal'\n";
+
+fn small() -> Folder {
+    let folder = Folder::new();
+    folder.write("c.toml", SMALL);
+    folder
+}
+
+#[test]
+fn the_host_suite_catches_every_control_and_passes_every_sound_mode() {
+    let folder = Folder::new();
+    let ran = folder.run("run --device host --out r.json --out r.csv").exits(0);
+    assert_eq!(ran.stderr, "");
+    assert!(!ran.stdout.contains('\x1b'));
+    let report = folder.json("r.json");
+    assert_eq!((&report["schema"], &report["complete"]), (&1.into(), &true.into()));
+    let all = report["results"].as_array().unwrap();
+    let (controls, sound): (Vec<_>, Vec<_>) = all.iter().partition(|result| result["control"] == true);
+    assert_eq!(controls.len(), 10);
+    assert!(controls.iter().all(|r| r["verdict"] == "degraded" || r["verdict"] == "destroying"));
+    assert!(sound.iter().all(|result| result["verdict"] == "ok"));
+    assert_eq!(sound.len(), folder.run("run --device host --list").stdout.lines().count());
+    let outputs: usize = all.iter().map(|result| result["outputs"].as_array().unwrap().len()).sum();
+    assert_eq!(folder.read("r.csv").lines().count(), 1 + outputs);
+    assert!(!folder.path("r.json.journal").exists());
+}
+
+#[test]
+fn cuda_without_a_gpu_is_incomplete() {
+    let folder = Folder::new();
+    let mut command = folder.command("run --suite smoke --out r.json");
+    Ran::of(command.env("CUDA_VISIBLE_DEVICES", "").output().unwrap()).exits(3).says("--device host");
+    assert_eq!(folder.json("r.json")["complete"], false);
+}
+
+#[test]
+fn a_listed_case_reruns_without_its_config() {
+    let folder = small();
+    let listed = folder.run("run --config c.toml --list").exits(0).stdout;
+    let id = listed.lines().last().unwrap();
+    folder.run("run --config c.toml --out all.json").exits(0);
+    folder.run(&format!("run --device host --case {id} --out one.json")).exits(0);
+    let (all, one) = (folder.json("all.json"), folder.json("one.json"));
+    let ([.., last], [only]) = (&results(&all)[..], &results(&one)[..]) else { panic!("{one}") };
+    for field in ["case", "inputs_digest", "outputs_digest", "outputs"] {
+        assert_eq!(last[field], only[field]);
+    }
+}
+
+#[test]
+fn what_is_not_audited_never_passes() {
+    let folder = small();
+    folder.run("run --config c.toml --modes cudnn/*").exits(3).says("nothing was selected");
+    folder.run("run --config c.toml --modes host/*,hots/*").exits(3).says("hots/*");
+    folder.run("run --config c.toml --memory 1K").exits(3).says("bytes of host memory");
+    let nan = "op=softmax,shape=4x8,x.mask=1";
+    folder.run(&format!("run --device host --case {nan}")).exits(3).says("NaN everywhere");
+    folder.write("c.toml", format!("{SMALL}[[softmax]]\nshapes = [4]\nmodes = 'cudnn/*'"));
+    folder.run("run --config c.toml").exits(3).says("no mode was judged");
+    folder.write("c.toml", "device = 'host'");
+    folder.run("run --config c.toml").exits(3).says("no cases");
+}
+
+#[test]
+fn bad_input_is_refused_before_any_work() {
+    let folder = small();
+    folder.write("typo.toml", SMALL.replace("dtypes", "dtpyes"));
+    folder.write("c.json", r#"{"softmax": {"shapes": [4]}}"#);
+    for (arguments, message) in [
+        ("run --config typo.toml --out r.json", "typo.toml:5: batchnorm[0].dtpyes"),
+        ("run --config absent.toml", "absent.toml: cannot be read"),
+        ("run --config /dev/zero", "larger than the limit"),
+        ("run --config c.toml --out no/folder/r.json", "no/folder/r.json"),
+        ("run --config c.toml --out r.txt", "r.txt"),
+        ("run --config c.json --device host --out c.json", "c.json"),
+        ("run --config c.toml --resume", "--out"),
+        ("run --config c.toml --shard 0/2", "from 1 to N"),
+        ("run --config c.toml --errata c.toml", "c.toml"),
+        ("run --suite defualt", "Did you mean `default`?"),
+        ("run --device tpu", "cuda:N"),
+        ("run --case op=softmax", "`shape`: is required"),
+    ] {
+        assert_eq!(folder.run(arguments).exits(2).says(message).stdout, "");
+    }
+    assert!(!folder.path("r.json").exists());
+}
+
+#[test]
+fn a_config_saved_on_windows_gives_the_same_cases() {
+    let folder = small();
+    let windows = format!("\u{feff}{}", SMALL.replace('\n', "  \r\n"));
+    folder.write("bom.toml", &windows);
+    folder.write("größe.toml", windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    let cases = |name| folder.run(&format!("run --list --config {name}")).exits(0).stdout;
+    assert_eq!(cases("bom.toml"), cases("c.toml"));
+    assert_eq!(cases("größe.toml"), cases("c.toml"));
+}
+
+#[test]
+fn a_closed_pipe_changes_neither_the_report_nor_the_exit_code() {
+    let folder = small();
+    for (arguments, code) in [("--out r.json", 0), ("--modes none", 3), ("--list", 0)] {
+        let mut command = folder.command(&format!("run --config c.toml {arguments}"));
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let ran = Ran::of(command.stdout(writer).stderr(Stdio::piped()).output().unwrap());
+        assert_eq!(ran.exits(code).stderr, "");
+    }
+    assert_eq!(folder.json("r.json")["complete"], true);
+}
+
+#[test]
+fn a_full_disk_spares_the_old_report_and_is_no_clean_exit() {
+    let folder = Folder::new();
+    folder.write("c.toml", "device = 'host'\n[[batchnorm]]\nshapes = [4, 3]\n");
+    folder.write("r.json", "the old report");
+    // 256 blocks hold the shared memory, but not the report.
+    let script = "ulimit -f 256; exec \"$0\" run --config c.toml --out r.json";
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", script]).arg(common::binary()).current_dir(folder.root());
+    Ran::of(shell.output().unwrap()).exits(3).says("r.json").says("10 of 10");
+    assert_eq!(folder.read("r.json"), "the old report");
+    folder.run("run --config c.toml --out r.json --resume").exits(0);
+}
+
+#[test]
+fn the_starter_config_and_the_helper_commands_work() {
+    let folder = Folder::new();
+    folder.run("init").exits(0);
+    folder.run("init").exits(2).says("exists already");
+    folder.run("run --config bnaudit.toml --list").exits(0).says("dy.std=1e-10");
+    folder.run("suites").exits(0).says("resnext101").says("incidents");
+    folder.write("mine.toml", folder.run("suites smoke").exits(0).stdout);
+    assert_eq!(folder.run("run --list --config mine.toml").stdout, folder.run("run --list --suite smoke").stdout);
+    folder.run("completions bash").exits(0).says("--fail-scope");
+    folder.run("run --help").exits(0).says("Examples:");
+}

@@ -2,6 +2,8 @@
 //!
 //! The stable interface is the command line and its files. The library exposes only [`main`].
 
+#[cfg(target_os = "linux")]
+mod allocator;
 mod audit;
 mod backends;
 mod case;
@@ -24,6 +26,10 @@ mod tensor;
 mod testing;
 mod text;
 mod worker;
+
+#[cfg(target_os = "linux")]
+#[global_allocator]
+static ALLOCATOR: allocator::Allocator = allocator::Allocator::new();
 
 /// Runs the command line of this process.
 pub fn main() -> std::process::ExitCode {

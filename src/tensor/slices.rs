@@ -146,34 +146,50 @@ impl Slices {
         element: impl Fn(&C, [f64; N]) -> (f64, f64) + Sync,
     ) -> (Vec<f64>, Vec<f64>) {
         let total = self.count() * self.len();
-        let (mut firsts, mut seconds) = (vec![0.0; total], vec![0.0; total]);
-        let run = match self {
-            Self::Channels(fold) => fold.inner,
-            Self::Rows(fold) if fold.inner == 1 => fold.mid,
-            Self::Rows(_) => 1,
-        };
-        let blocks = firsts.par_chunks_mut(BLOCK).zip(seconds.par_chunks_mut(BLOCK));
-        blocks.with_min_len(TASK / BLOCK).enumerate().for_each(|(block, (firsts, seconds))| {
-            let (start, mut values, mut at) = (block * BLOCK, [[0.0; BLOCK]; N], 0);
-            for (tensor, values) in tensors.iter().zip(&mut values) {
-                tensor.read(start, &mut values[..firsts.len()]);
-            }
-            while at < firsts.len() {
-                let end = firsts.len().min(at + run - (start + at) % run);
-                let context = &contexts[match self {
-                    Self::Channels(fold) => fold.mid_of(start + at),
-                    Self::Rows(fold) => fold.lane_of(start + at),
-                }];
-                let values: [&[f64]; N] = array::from_fn(|n| &values[n][at..end]);
-                for (i, cells) in firsts[at..end].iter_mut().zip(&mut seconds[at..end]).enumerate()
-                {
-                    (*cells.0, *cells.1) = element(context, array::from_fn(|n| values[n][i]));
-                }
-                at = end;
-            }
-        });
+        // Collecting whole blocks spares zeroing the results first.
+        let blocks = (0..total.div_ceil(BLOCK)).into_par_iter().with_min_len(TASK / BLOCK);
+        let (firsts, seconds): (Vec<_>, Vec<_>) = blocks
+            .map(|block| block * BLOCK..total.min((block + 1) * BLOCK))
+            .map(|range| map_block(self, range, contexts, tensors, &element))
+            .unzip();
+        let (mut firsts, mut seconds) = (firsts.into_flattened(), seconds.into_flattened());
+        firsts.truncate(total);
+        seconds.truncate(total);
         (firsts, seconds)
     }
+}
+
+#[multiversion::multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+fn map_block<C, F: Fn(&C, [f64; N]) -> (f64, f64), const N: usize>(
+    slices: Slices,
+    range: Range<usize>,
+    contexts: &[C],
+    tensors: [&Tensor; N],
+    element: &F,
+) -> ([f64; BLOCK], [f64; BLOCK]) {
+    let run = match slices {
+        Slices::Channels(fold) => fold.inner,
+        Slices::Rows(fold) if fold.inner == 1 => fold.mid,
+        Slices::Rows(_) => 1,
+    };
+    let (mut firsts, mut seconds, mut values) = ([0.0; BLOCK], [0.0; BLOCK], [[0.0; BLOCK]; N]);
+    for (tensor, values) in tensors.iter().zip(&mut values) {
+        tensor.read(range.start, &mut values[..range.len()]);
+    }
+    let mut at = 0;
+    while at < range.len() {
+        let index = range.start + at;
+        let end = range.len().min(at + run - index % run).min(BLOCK);
+        let context = &contexts[match slices {
+            Slices::Channels(fold) => fold.mid_of(index),
+            Slices::Rows(fold) => fold.lane_of(index),
+        }];
+        for i in at..end {
+            (firsts[i], seconds[i]) = element(context, array::from_fn(|n| values[n][i]));
+        }
+        at = end;
+    }
+    (firsts, seconds)
 }
 
 /// Halves `range` at multiples of `leaf_size`, in parallel while it is longer than `task`.

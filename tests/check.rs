@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 fn check(folder: &Folder, data: &str) -> (Ran, Value) {
     let files = std::fs::read_dir(repo(data)).unwrap().map(|entry| entry.unwrap().path());
     let bundles = files.filter(|path| path.extension().unwrap() == "safetensors");
-    (Ran::of(folder.command("check --out r.json").args(bundles).output().unwrap()), folder.json("r.json"))
+    (
+        Ran::of(folder.command("check --out r.json").args(bundles).output().unwrap()),
+        folder.json("r.json"),
+    )
 }
 
 /// A bundle of `tests/data` with its header changed.
@@ -27,7 +30,8 @@ fn constants(metadata: Value, tensors: &[(&str, &[usize], f32)]) -> Vec<u8> {
     for (name, shape, value) in tensors {
         let start = data.len();
         data.extend(value.to_le_bytes().repeat(shape.iter().product()));
-        header[name] = json!({ "dtype": "F32", "shape": shape, "data_offsets": [start, data.len()] });
+        header[name] =
+            json!({ "dtype": "F32", "shape": shape, "data_offsets": [start, data.len()] });
     }
     let header = header.to_string();
     [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data].concat()
@@ -38,10 +42,14 @@ fn pytorchs_f64_results_are_ok_under_1e_12() {
     let (ran, report) = check(&Folder::new(), "tests/data/golden");
     ran.exits(0);
     assert_eq!(results(&report).len(), 19);
-    let outputs: Vec<_> = results(&report).iter().flat_map(|r| r["outputs"].as_array().unwrap()).collect();
+    let outputs: Vec<_> =
+        results(&report).iter().flat_map(|r| r["outputs"].as_array().unwrap()).collect();
     assert_eq!(outputs.len(), 4 * 4 + 5 * 8 + 6 * 4 + 4 * 2);
     for output in outputs {
-        assert!(output["verdict"] == "ok" && output["relative_error"].as_f64().unwrap() < 1e-12, "{output}");
+        assert!(
+            output["verdict"] == "ok" && output["relative_error"].as_f64().unwrap() < 1e-12,
+            "{output}"
+        );
     }
 }
 
@@ -114,15 +122,23 @@ fn bad_bundles_are_refused_with_the_cause() {
 fn a_config_runs_every_mode_on_a_bundles_tensors() {
     let folder = Folder::new();
     let layer = |header: &mut Value| header["__metadata__"]["layer"] = "stem.1".into();
-    let path = folder.write("job/tensors/ä b.safetensors", edited("recorded/batchnorm-spatial-f32-dy1e-10", layer));
+    let path = folder.write(
+        "job/tensors/ä b.safetensors",
+        edited("recorded/batchnorm-spatial-f32-dy1e-10", layer),
+    );
     folder.write("job/c.toml", "[[batchnorm]]\nbundles = 'tensors/ä b.safetensors'");
-    folder.run("run --config job/c.toml --device host --modes host/*,control/fixed* --out r.json").exits(0);
+    folder
+        .run("run --config job/c.toml --device host --modes host/*,control/fixed* --out r.json")
+        .exits(0);
     let report = folder.json("r.json");
     assert_eq!(results(&report).len(), 2 * 2);
     assert!(results(&report).iter().all(|result| result["name"] == "stem.1"));
     // Only the bundle's tiny gradients can set this control off.
     let last = report["results"].as_array().unwrap().last().unwrap();
-    assert_eq!((&last["mode"], &last["verdict"]), (&"control/fixed-point-sums".into(), &"destroying".into()));
+    assert_eq!(
+        (&last["mode"], &last["verdict"]),
+        (&"control/fixed-point-sums".into(), &"destroying".into())
+    );
 
     folder.write("job/c.toml", format!("[[batchnorm]]\nbundles = '{}'", path.display()));
     folder.run("run --config job/c.toml --device host --out r.json").exits(0);

@@ -28,7 +28,9 @@ fn parent_of(pid: u32) -> Option<u32> {
 }
 
 fn worker_of(audit: &Child) -> Option<u32> {
-    let mut pids = std::fs::read_dir("/proc").unwrap().filter_map(|e| e.ok()?.file_name().to_str()?.parse().ok());
+    let mut pids = std::fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|e| e.ok()?.file_name().to_str()?.parse().ok());
     pids.find(|&pid| parent_of(pid) == Some(audit.id()))
 }
 
@@ -74,7 +76,8 @@ fn resume_finishes_an_audit_after_any_signal() {
         }
 
         // A torn last line, and a mark that shows that the first case is not run again.
-        let journal = folder.read("r.json.journal").replacen(r#""op":"#, r#""name":"kept","op":"#, 1);
+        let journal =
+            folder.read("r.json.journal").replacen(r#""op":"#, r#""name":"kept","op":"#, 1);
         folder.write("r.json.journal", journal + r#"["op=batchn"#);
         folder.run(&format!("{RUN} --resume --modes host/*")).exits(2).says("another config");
         folder.run(&format!("{RUN} --resume")).exits(0);

@@ -24,7 +24,10 @@ fn stubs() -> Folder {
         (empty, "cudnn/libcudnn_ops.so.9"),
     ] {
         let mut cc = Command::new("cc");
-        cc.args(["-shared", "-fPIC", "-O1", "-o"]).arg(folder.write(library, "")).arg(source).arg("-lm");
+        cc.args(["-shared", "-fPIC", "-O1", "-o"])
+            .arg(folder.write(library, ""))
+            .arg(source)
+            .arg("-lm");
         assert!(cc.status().unwrap().success());
     }
     folder
@@ -37,7 +40,11 @@ fn run(folder: &Folder, arguments: &str, variables: &[(&str, &str)]) -> Ran {
 }
 
 fn result(folder: &Folder, mode: &str) -> Value {
-    results(&folder.json("r.json")).into_iter().find(|result| result["mode"] == mode).unwrap().clone()
+    results(&folder.json("r.json"))
+        .into_iter()
+        .find(|result| result["mode"] == mode)
+        .unwrap()
+        .clone()
 }
 
 #[test]
@@ -47,7 +54,13 @@ fn a_sound_library_passes_and_the_report_holds_no_path() {
     let environment = &folder.json("r.json")["environment"];
     assert_eq!((&environment["gpu"], &environment["cudnn"]), (&"Stub GPU".into(), &"9.0.0".into()));
     assert_eq!(environment["variables"]["NVIDIA_TF32_OVERRIDE"], "0");
-    assert!(environment["libraries"].as_array().unwrap().iter().any(|l| l["name"] == "libcudnn_ops.so.9"));
+    assert!(
+        environment["libraries"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|l| l["name"] == "libcudnn_ops.so.9")
+    );
     assert_eq!(result(&folder, "cudnn/accurate")["same_bits_as"], "cudnn/fast");
     assert!(!folder.read("r.json").contains(folder.root().to_str().unwrap()));
 }
@@ -102,7 +115,8 @@ fn a_missing_or_mismatched_part_is_incomplete() {
     std::fs::copy(folder.path("cudnn/libcudnn_ops.so.9"), &other).unwrap();
     run(&folder, RUN, &[("LD_PRELOAD", other.to_str().unwrap())]).exits(3).says("of another cuDNN");
 
-    folder.write("c.toml", format!("{CONFIG}[[conv]]\nshapes = [1, 1, 4, 4]\nfilter = [1, 1, 1, 1]"));
+    folder
+        .write("c.toml", format!("{CONFIG}[[conv]]\nshapes = [1, 1, 4, 4]\nfilter = [1, 1, 1, 1]"));
     run(&folder, RUN, &[]).exits(3).says("libcudnn_cnn.so.9 is missing");
     assert_eq!(result(&folder, "cudnn/accurate")["verdict"], "ok");
 
@@ -141,7 +155,9 @@ fn wheels_of_cudnn_8_and_9_load_whatever_else_is_on_the_path() {
     let wheels = |name| PathBuf::from(std::env::var_os(name).expect(name));
     let (nine, eight) = (wheels("BNAUDIT_WHEELS"), wheels("BNAUDIT_WHEELS_CUDNN8"));
     let folder = stubs();
-    for (wheels, version, part) in [(nine, "9.19.0", "libcudnn_ops.so.9"), (eight, "8.9.7", "libcudnn_ops_train.so.8")] {
+    for (wheels, version, part) in
+        [(nine, "9.19.0", "libcudnn_ops.so.9"), (eight, "8.9.7", "libcudnn_ops_train.so.8")]
+    {
         let mut doctor = folder.command("doctor --cudnn");
         doctor.arg(wheels).env("LD_LIBRARY_PATH", folder.path("cudnn"));
         Ran::of(doctor.output().unwrap()).says(&format!("cuDNN    {version}")).says(part);

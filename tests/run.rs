@@ -24,7 +24,8 @@ fn the_host_suite_catches_every_control_and_passes_every_sound_mode() {
     let report = folder.json("r.json");
     assert_eq!((&report["schema"], &report["complete"]), (&1.into(), &true.into()));
     let all = report["results"].as_array().unwrap();
-    let (controls, sound): (Vec<_>, Vec<_>) = all.iter().partition(|result| result["control"] == true);
+    let (controls, sound): (Vec<_>, Vec<_>) =
+        all.iter().partition(|result| result["control"] == true);
     assert_eq!(controls.len(), 10);
     assert!(controls.iter().all(|r| r["verdict"] == "degraded" || r["verdict"] == "destroying"));
     assert!(sound.iter().all(|result| result["verdict"] == "ok"));
@@ -38,7 +39,9 @@ fn the_host_suite_catches_every_control_and_passes_every_sound_mode() {
 fn cuda_without_a_gpu_is_incomplete() {
     let folder = Folder::new();
     let mut command = folder.command("run --suite smoke --out r.json");
-    Ran::of(command.env("CUDA_VISIBLE_DEVICES", "").output().unwrap()).exits(3).says("--device host");
+    Ran::of(command.env("CUDA_VISIBLE_DEVICES", "").output().unwrap())
+        .exits(3)
+        .says("--device host");
     assert_eq!(folder.json("r.json")["complete"], false);
 }
 
@@ -99,7 +102,8 @@ fn a_config_saved_on_windows_gives_the_same_cases() {
     let folder = small();
     let windows = format!("\u{feff}{}", SMALL.replace('\n', "  \r\n"));
     folder.write("bom.toml", &windows);
-    folder.write("größe.toml", windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    folder
+        .write("größe.toml", windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     let cases = |name| folder.run(&format!("run --list --config {name}")).exits(0).stdout;
     assert_eq!(cases("bom.toml"), cases("c.toml"));
     assert_eq!(cases("größe.toml"), cases("c.toml"));
@@ -140,7 +144,10 @@ fn the_starter_config_and_the_helper_commands_work() {
     folder.run("run --config bnaudit.toml --list").exits(0).says("dy.std=1e-10");
     folder.run("suites").exits(0).says("resnext101").says("incidents");
     folder.write("mine.toml", folder.run("suites smoke").exits(0).stdout);
-    assert_eq!(folder.run("run --list --config mine.toml").stdout, folder.run("run --list --suite smoke").stdout);
+    assert_eq!(
+        folder.run("run --list --config mine.toml").stdout,
+        folder.run("run --list --suite smoke").stdout
+    );
     folder.run("completions bash").exits(0).says("--fail-scope");
     folder.run("run --help").exits(0).says("Examples:");
 }

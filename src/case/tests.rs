@@ -8,7 +8,8 @@ use crate::testing::Dice;
 #[test]
 fn seeded_inputs_keep_their_bits() {
     let digest = |problem: &str| {
-        let cases = FAMILIES[..14].iter().flat_map(|family| Dtype::ALL.map(|dtype| (family.name, dtype)));
+        let cases =
+            FAMILIES[..14].iter().flat_map(|family| Dtype::ALL.map(|dtype| (family.name, dtype)));
         cases.fold(0, |all, (family, dtype)| {
             let case: Case = format!("{problem},inputs={family},dtype={dtype}").parse().unwrap();
             crate::tensor::mix(all ^ case.make_inputs(&Tensors::default()).unwrap().digest())
@@ -22,7 +23,10 @@ fn seeded_inputs_keep_their_bits() {
         "op=softmax,shape=700x3,axis=0,log=true,pass=backward",
         "op=dropout,shape=40x9,pass=backward",
     ];
-    assert_eq!(digests.map(|problem| format!("{:016x}", digest(problem))), ["", "", "", "", "", ""]);
+    assert_eq!(
+        digests.map(|problem| format!("{:016x}", digest(problem))),
+        ["", "", "", "", "", ""]
+    );
 }
 
 #[test]
@@ -49,16 +53,27 @@ fn bundles_round_trip_and_damaged_ones_never_panic() {
         let opened = bundle::Bundle::open(&original).unwrap();
         let names = || opened.tensors.keys().map(String::as_str);
         let tensors = opened.load(names()).unwrap();
-        std::fs::write(&path, bundle::encode(opened.metadata.clone().into_iter().collect(), &tensors).unwrap()).unwrap();
+        std::fs::write(
+            &path,
+            bundle::encode(opened.metadata.clone().into_iter().collect(), &tensors).unwrap(),
+        )
+        .unwrap();
         let again = bundle::Bundle::open(&path).unwrap();
         assert_eq!((&again.metadata, again.load(names()).unwrap()), (&opened.metadata, tensors));
 
         let bytes = std::fs::read(&original).unwrap();
-        let (header, data) = bytes[8..].split_at(u64::from_le_bytes(bytes.as_chunks().0[0]) as usize);
+        let (header, data) =
+            bytes[8..].split_at(u64::from_le_bytes(bytes.as_chunks().0[0]) as usize);
         for _ in 0..300 {
             let header = dice.mutate(header);
-            std::fs::write(&path, [&(header.len() as u64).to_le_bytes(), &header[..], data].concat()).unwrap();
-            judged += usize::from(crate::audit::check_bundles(std::slice::from_ref(&path), |_| {}).is_ok());
+            std::fs::write(
+                &path,
+                [&(header.len() as u64).to_le_bytes(), &header[..], data].concat(),
+            )
+            .unwrap();
+            judged += usize::from(
+                crate::audit::check_bundles(std::slice::from_ref(&path), |_| {}).is_ok(),
+            );
         }
     }
     assert!(judged > 50, "only {judged} damaged bundles were judged");

@@ -25,7 +25,6 @@ pub struct Lister<'a> {
     pub gpu: &'a Gpu,
     pub case: &'a Case,
     pub request: &'a Request,
-    pub settings: &'a Settings,
     /// Whether an errata file blocks a mode.
     pub is_blocked: &'a dyn Fn(&str) -> bool,
     /// Handles for the threads that build plans.

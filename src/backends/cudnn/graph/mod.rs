@@ -140,7 +140,6 @@ impl Graphs {
             gpu,
             case: key,
             request,
-            settings,
             is_blocked: &is_blocked,
             spare_handles: &self.spare_handles,
         };

@@ -1,8 +1,168 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::output::{check_writable, write_atomic};
+use super::{print, warn};
+use crate::audit::{self, Target};
+use crate::backends::Device;
+use crate::case::fields;
+use crate::config::Suite;
 use crate::error::{Error, Exit, Result};
+use crate::explore::{Exploration, Explorer, Files, Plan, markdown, words};
+use crate::html;
+use crate::report::Report;
 
+const EXAMPLES: &str = "\
+Examples:
+  bnaudit explore --case op=batchnorm,shape=32x64x56x56,pass=backward --modes 'cudnn/*' --out why.html
+  bnaudit explore report.json --repros repros       the worst case of each flagged mode
+  bnaudit explore --device host --case op=batchnorm,shape=8x4x16x16 --modes 'control/one-pass*'
+
+It exits 0 whatever it finds, 2 on bad input, and 3 if it could not finish.";
+
+/// Find where a mode breaks, why, and its smallest failing case
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A report of `bnaudit run`, whose findings are explored
+    #[arg(value_name = "REPORT.json", required_unless_present = "cases", conflicts_with = "cases")]
+    report: Option<PathBuf>,
+    /// A case to start from. It need not fail as it is. May be repeated
+    #[arg(long = "case", value_name = "ID")]
+    cases: Vec<String>,
+    /// Only the modes that match, such as 'cudnn/*'. Repeat it, or join patterns with commas
+    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
+    modes: Vec<String>,
+    /// The most modes to sweep on a case, or of a report
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..))]
+    limit: u16,
+    /// A config, for its settings, kernels and bundles [default: the report's]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// cuda, cuda:N, host or auto [default: the config's or the report's, or cuda]
+    #[arg(long)]
+    device: Option<Device>,
+    /// A cuDNN library file, its folder, or a Python environment that holds it
+    #[arg(long, value_name = "PATH")]
+    cudnn: Option<PathBuf>,
+    /// Host memory to stay within, such as 16G [default: half of what is free]
+    #[arg(long, value_name = "SIZE", value_parser = fields::bytes)]
+    memory: Option<u64>,
+    /// A new or empty folder for each fault's config, bundle and bug report
+    #[arg(long, value_name = "FOLDER")]
+    repros: Option<PathBuf>,
+    /// Write the outcome as .json, .html or .md, or the envelope plot as .svg. May be repeated
+    #[arg(long, value_name = "FILE")]
+    out: Vec<PathBuf>,
+}
 
-pub fn execute(_: Args) -> Result<Exit> {
-    Err(Error::incomplete("this command is not built yet"))
+type Render = fn(&Exploration) -> Result<String, String>;
+
+const FORMATS: [(&str, Render); 4] = [
+    ("json", |found| {
+        serde_json::to_string_pretty(found).map(|json| json + "\n").map_err(|e| e.to_string())
+    }),
+    ("html", html::exploration),
+    ("md", |found| Ok(markdown::exploration(found))),
+    ("svg", html::envelope),
+];
+
+pub fn execute(args: Args) -> Result<Exit> {
+    let report = args.report.as_deref().map(Report::load).transpose()?;
+    let plan = args.plan(report.as_ref())?;
+    let given = args.report.iter().chain(&args.config).map(PathBuf::as_path);
+    let inputs: Vec<&Path> = given.chain(plan.suite.files.paths()).collect();
+    let mut renders = Vec::new();
+    for path in &args.out {
+        renders.push(format_of(path)?);
+        check_writable(path, &inputs)?;
+    }
+    args.repros.as_deref().map(check_folder).transpose()?;
+
+    let was_on_host = report.as_ref().is_some_and(|report| report.environment.device == "host");
+    let device = args.device.or(was_on_host.then_some(Device::Host)).or(plan.suite.device);
+    let gpu = Target::gpu_of(device.unwrap_or(Device::Cuda(0)));
+    let explorer = Explorer {
+        plan,
+        target: Target { gpu, cudnn: args.cudnn.clone(), errata: None },
+        memory: args.memory.unwrap_or_else(audit::default_memory_limit),
+        with_files: args.repros.is_some(),
+    };
+    let (exploration, files) = explorer.run()?;
+    let (old, new) = (report.map(|report| report.environment), &exploration.environment);
+    if old.is_some_and(|old| {
+        exploration.trials > 0 && (&old.gpu, &old.cudnn) != (&new.gpu, &new.cudnn)
+    }) {
+        warn(
+            "warning: the report comes from another GPU or cuDNN, so its findings may not show here",
+        );
+    }
+
+    let write = |(path, render): (&PathBuf, Render)| {
+        let unwritten =
+            |cause| Error::incomplete(format!("{}: was not written: {cause}", path.display()));
+        write_atomic(path, render(&exploration).map_err(unwritten)?.as_bytes())
+    };
+    let mut delivered: Vec<_> = args.out.iter().zip(renders).map(write).collect();
+    delivered.extend(args.repros.map(|folder| write_repros(&folder, &files)));
+    delivered.push(print(words::summary(&exploration)));
+    delivered.into_iter().collect::<Result<()>>()?;
+    Ok(if exploration.complete { Exit::Clean } else { Exit::Incomplete })
+}
+
+impl Args {
+    fn plan(&self, report: Option<&Report>) -> Result<Plan> {
+        let modes: Vec<_> =
+            self.modes.iter().map(|pattern| pattern.trim().to_lowercase()).collect();
+        let config = self.config.as_deref().map(Suite::load).transpose()?;
+        let limit = usize::from(self.limit);
+        let Some(report) = report else {
+            return Plan::of_cases(config.unwrap_or_default(), &self.cases, &modes, limit);
+        };
+        let suite = config.map_or_else(|| Suite::from_report(report), Ok)?;
+        let hashes = suite.files.hashes()?;
+        let changed =
+            |(name, hash): &(&String, &String)| hashes.get(*name).is_some_and(|now| now != *hash);
+        if let Some((name, _)) = report.environment.files.iter().find(changed) {
+            warn(format_args!(
+                "warning: {} has changed since the report",
+                crate::text::printable(name)
+            ));
+        }
+        Plan::of_report(report, suite, &modes, limit)
+    }
+}
+
+fn format_of(path: &Path) -> Result<Render> {
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    let format = FORMATS.iter().find(|format| extension == format.0).map(|format| format.1);
+    format.ok_or_else(|| {
+        Error::in_file(
+            path,
+            "has no known extension. End the name in one of: .json, .html, .md, .svg",
+        )
+    })
+}
+
+/// Old repros would be mistaken for new ones, so the folder must hold nothing.
+fn check_folder(folder: &Path) -> Result<()> {
+    match fs::read_dir(folder).map(|mut entries| entries.next()) {
+        Ok(Some(_)) => Err(Error::in_file(folder, "is not empty. Name a new folder for --repros")),
+        Ok(None) => check_writable(&folder.join("README.md"), &[]),
+        Err(_) if folder.exists() => {
+            Err(Error::in_file(folder, "is no folder that can be read. Name another"))
+        }
+        Err(_) => check_writable(folder, &[]),
+    }
+}
+
+fn write_repros(folder: &Path, files: &Files) -> Result<()> {
+    files.iter().try_for_each(|(name, bytes)| {
+        let path = folder.join(name);
+        let parent = path.parent().unwrap_or(folder);
+        let uncreated =
+            |error| Error::incomplete(format!("{}: cannot be created: {error}", parent.display()));
+        fs::create_dir_all(parent).map_err(uncreated)?;
+        write_atomic(&path, bytes)
+    })
 }

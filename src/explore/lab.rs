@@ -1,0 +1,215 @@
+//! Runs variants of one case, and remembers their results.
+//!
+//! A trial that cannot be made gives nothing, so that no probe mistakes it for a measurement.
+
+use std::collections::HashMap;
+
+use super::variant::Variant;
+use crate::audit::{Auditor, Footprint, Prepared};
+use crate::case::Case;
+use crate::config::{Entry, Files};
+use crate::judge::{Expected, SLICE_LIMIT};
+use crate::report::{ModeResult, OutputResult, Verdict};
+use crate::tensor::bundle::Bundle;
+use crate::tensor::{Tensor, Tensors};
+use crate::{signals, text};
+
+/// The auditor, with the accounts of a whole exploration.
+pub struct Bench {
+    pub auditor: Auditor,
+    pub on_host: bool,
+    /// Bytes of host memory.
+    pub memory: u64,
+    pub trials: usize,
+    pub gaps: Vec<String>,
+}
+
+impl Bench {
+    /// A probe holds two trials at once, beside the given case's inputs.
+    pub fn fits(&self, case: &Case) -> bool {
+        let footprint = Footprint::of(case, self.on_host);
+        footprint.prepared.saturating_mul(3).saturating_add(footprint.per_worker) <= self.memory
+    }
+}
+
+pub struct Lab<'a> {
+    pub bench: &'a mut Bench,
+    /// The case as it was given.
+    pub base: Variant,
+    real: Tensors<'static>,
+    /// The base's inputs, most of which a variant shares.
+    drawn: Tensors<'static>,
+    known: HashMap<String, HashMap<String, Option<ModeResult>>>,
+}
+
+/// One mode's result with the tensors behind it.
+pub struct Seen {
+    pub result: ModeResult,
+    /// The distinct outputs of its repeats. Never empty.
+    pub runs: Vec<Tensors<'static>>,
+    pub prepared: Prepared,
+}
+
+impl Seen {
+    pub fn expected(&self, output: &str) -> Option<&Expected> {
+        self.prepared.judge.expected().find(|expected| expected.name == output)
+    }
+
+    /// The judged elements of one run's output, and their reference.
+    pub fn compared(&self, run: usize, output: &str) -> Option<(Vec<f64>, &[f64])> {
+        let expected = self.expected(output)?;
+        Some((expected.held(self.runs.get(run)?.get(output)?).to_f64(), &expected.value))
+    }
+}
+
+/// How many times an output passes its limits, by slice or by element. Above 1 it is flagged.
+pub fn output_excess(output: &OutputResult) -> f64 {
+    let element = output.worst_element.as_ref().map_or(0.0, |element| element.limit_ratio.0);
+    (output.budget_ratio.0 / SLICE_LIMIT).max(element)
+}
+
+pub fn excess(result: &ModeResult) -> f64 {
+    result.outputs.iter().map(output_excess).fold(0.0, f64::max)
+}
+
+impl<'a> Lab<'a> {
+    pub fn new(bench: &'a mut Bench, case: &Case, files: &Files) -> Result<Self, String> {
+        if !bench.fits(case) {
+            let limit = text::bytes(bench.memory);
+            return Err(format!(
+                "it needs more than {limit}. Raise --memory, or use a smaller shape"
+            ));
+        }
+        let mut real = Tensors::default();
+        if let Some(name) = &case.bundle {
+            let slots = case.input_slots();
+            let names =
+                slots.iter().flat_map(|s| [Some(&*s.name), case.op().derived_from(&s.name)]);
+            let loaded = Bundle::open(&files.path(name)).and_then(|b| b.load(names.flatten()));
+            real = loaded.map_err(|error| error.message)?;
+        }
+        let (base, drawn) = (Variant::new(case.clone(), &real), case.make_inputs(&real)?);
+        Ok(Self { bench, base, real, drawn, known: HashMap::new() })
+    }
+
+    pub fn inputs(&self, variant: &Variant) -> Option<Tensors<'static>> {
+        let (case, base) = (&variant.case, &self.base.case);
+        if !self.bench.fits(case) {
+            return None;
+        }
+        let same_draws = !self.base.is_real()
+            && (case.op().shape(), case.seed, case.dtype)
+                == (base.op().shape(), base.seed, base.dtype);
+        let mut given = Tensors::default();
+        for slot in case.input_slots() {
+            let source = case.op().derived_from(&slot.name).unwrap_or(&slot.name);
+            let shared = same_draws && case.fill(source) == base.fill(source);
+            if let Some(tensor) =
+                self.drawn.get(&slot.name).filter(|t| shared && t.shape == slot.shape)
+            {
+                given.insert(&slot.name, tensor.borrowed());
+            }
+            for name in [&slot.name, source] {
+                if let Some(tensor) = self.source(variant, name, &slot.shape) {
+                    given.insert(name, tensor);
+                }
+            }
+        }
+        case.make_inputs(&given).ok()
+    }
+
+    /// A bundle's tensor as the variant has it.
+    pub fn source(
+        &self,
+        variant: &Variant,
+        name: &str,
+        shape: &[usize],
+    ) -> Option<Tensor<'static>> {
+        variant.adapt(name, self.real.get(name)?, shape)
+    }
+
+    /// The largest finite magnitude in one of the base's inputs.
+    pub fn peak(&self, name: &str) -> f64 {
+        let values = self.drawn.get(name).map(Tensor::to_f64).unwrap_or_default();
+        values.into_iter().filter(|value| value.is_finite()).fold(0.0, |peak, v| v.abs().max(peak))
+    }
+
+    /// Every mode that the entry and the patterns select, on the case as given.
+    pub fn survey(&mut self, entry: &Entry, patterns: &[String]) -> Vec<ModeResult> {
+        let prepared = self.prepare(&entry.case, self.drawn.clone());
+        let results = prepared.map(|p| self.audit(entry, patterns, &p, &mut |_| {}));
+        let known = self.known.entry(self.base.to_string()).or_default();
+        known.extend(results.iter().flatten().map(|r| (r.mode.clone(), Some(r.clone()))));
+        results.unwrap_or_default()
+    }
+
+    /// The results of those modes that accept the variant, crashes included.
+    pub fn results(&mut self, variant: &Variant, modes: &[String]) -> Vec<ModeResult> {
+        let key = variant.to_string();
+        let mut known = self.known.remove(&key).unwrap_or_default();
+        let new: Vec<_> = modes.iter().filter(|mode| !known.contains_key(*mode)).cloned().collect();
+        if let Some(inputs) = (!new.is_empty()).then(|| self.inputs(variant)).flatten() {
+            known.extend(new.iter().map(|mode| (mode.clone(), None)));
+            let results = self.results_on(&variant.case, inputs, &new);
+            known.extend(results.into_iter().map(|result| (result.mode.clone(), Some(result))));
+        }
+        let results = modes.iter().filter_map(|mode| known.get(mode)?.clone());
+        let results = results.filter(|result| result.verdict <= Verdict::Crashed).collect();
+        self.known.insert(key, known);
+        results
+    }
+
+    /// One mode's result, if it was judged.
+    pub fn result(&mut self, variant: &Variant, mode: &str) -> Option<ModeResult> {
+        self.results(variant, &[mode.to_owned()]).pop().filter(|result| result.verdict.is_judged())
+    }
+
+    /// Results on inputs of a probe's own making.
+    pub fn results_on(
+        &mut self,
+        case: &Case,
+        inputs: Tensors<'static>,
+        modes: &[String],
+    ) -> Vec<ModeResult> {
+        let prepared = self.prepare(case, inputs).filter(|_| !modes.is_empty());
+        let entry = Entry::new(case.clone());
+        prepared.map(|p| self.audit(&entry, modes, &p, &mut |_| {})).unwrap_or_default()
+    }
+
+    pub fn observe(&mut self, case: &Case, inputs: Tensors<'static>, mode: &str) -> Option<Seen> {
+        let prepared = self.prepare(case, inputs)?;
+        let mut runs = Vec::new();
+        let mut keep = |outputs: &Tensors| {
+            let owned = outputs.0.iter().map(|(name, t)| (name.clone(), t.borrowed().into_owned()));
+            runs.push(Tensors(owned.collect()));
+        };
+        let entry = Entry::new(case.clone());
+        let result = self.audit(&entry, &[mode.to_owned()], &prepared, &mut keep).pop()?;
+        (result.verdict.is_judged() && !runs.is_empty()).then_some(Seen { result, runs, prepared })
+    }
+
+    pub fn observe_variant(&mut self, variant: &Variant, mode: &str) -> Option<Seen> {
+        self.observe(&variant.case, self.inputs(variant)?, mode)
+    }
+
+    fn prepare(&mut self, case: &Case, inputs: Tensors<'static>) -> Option<Prepared> {
+        if signals::interrupted() {
+            return None;
+        }
+        self.bench.trials += 1;
+        Prepared::with_inputs(case, inputs).map_err(|cause| self.bench.gaps.push(cause)).ok()
+    }
+
+    fn audit(
+        &mut self,
+        entry: &Entry,
+        modes: &[String],
+        prepared: &Prepared,
+        observe: &mut dyn FnMut(&Tensors),
+    ) -> Vec<ModeResult> {
+        let audited = self.bench.auditor.audit(entry, modes, prepared, &mut |_, t| observe(t));
+        let audited = audited.unwrap_or_default();
+        self.bench.gaps.extend(audited.gaps);
+        audited.results
+    }
+}

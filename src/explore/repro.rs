@@ -1,0 +1,118 @@
+//! A fault's smallest case, with the files to send to a vendor.
+
+use std::path::{Path, PathBuf};
+
+use super::lab::Lab;
+use super::model::{Fault, Repro};
+use super::variant::Variant;
+use super::{files, markdown, shrink};
+use crate::config::Suite;
+use crate::report::words::rerun;
+use crate::report::{Environment, ModeResult};
+
+pub const CONFIG: &str = "case.toml";
+pub const BUNDLE: &str = "tensors.safetensors";
+const BUG_REPORT: &str = "README.md";
+
+/// Contents by path, relative to the folder of all repros.
+pub type Files = Vec<(PathBuf, Vec<u8>)>;
+
+pub struct Workshop<'a> {
+    suite: &'a Suite,
+    environment: &'a Environment,
+    with_files: bool,
+    files: Files,
+    /// How many of the files belong to finished studies.
+    kept: usize,
+    folders: usize,
+}
+
+impl<'a> Workshop<'a> {
+    pub fn new(suite: &'a Suite, environment: &'a Environment, with_files: bool) -> Self {
+        Self { suite, environment, with_files, files: Files::new(), kept: 0, folders: 0 }
+    }
+
+    pub fn keep(&mut self) {
+        self.kept = self.files.len();
+    }
+
+    pub fn finish(mut self) -> Files {
+        self.files.truncate(self.kept);
+        self.files
+    }
+
+    pub fn repro(
+        &mut self,
+        lab: &mut Lab,
+        witness: &Variant,
+        result: &ModeResult,
+        fault: &Fault,
+    ) -> Option<Repro> {
+        let smallest = shrink::shrink(lab, witness, result);
+        let mut result = lab.result(&smallest, &result.mode)?;
+        let seen = self.with_files.then(|| lab.observe_variant(&smallest, &result.mode)).flatten();
+        // The bug report quotes the very run that the bundle holds.
+        let seen = seen.filter(|seen| seen.result.verdict.is_flagged());
+        if let Some(seen) = &seen {
+            result = seen.result.clone();
+        }
+        let command = (!smallest.is_real()).then(|| rerun(self.environment, &result));
+        let mut repro = Repro { elements: smallest.elements(), command, folder: None, result };
+        if !self.with_files {
+            return Some(repro);
+        }
+        let bundle = seen.and_then(|seen| files::bundle(lab, &smallest, &seen));
+        let mut contents = self.kernel_files(&repro.result.mode);
+        let kernels = self.kernel_blocks(&repro.result.mode);
+        if bundle.is_some() || !smallest.is_real() {
+            let config = files::config(&smallest, &repro.result.mode, self.environment);
+            contents.push((CONFIG.into(), (config + &kernels).into_bytes()));
+        }
+        let names: Vec<_> = contents.iter().map(|file| file.0.as_path()).collect();
+        let has = [names.contains(&Path::new(CONFIG)), bundle.is_some()];
+        let report = markdown::bug_report(self.environment, fault, &repro, has);
+        contents.push((BUG_REPORT.into(), report.into_bytes()));
+        contents.extend(bundle.map(|bytes| (BUNDLE.into(), bytes)));
+
+        self.folders += 1;
+        let plain = |c: char| if c.is_ascii_alphanumeric() { c } else { '-' };
+        let folder = format!(
+            "{}-{}",
+            self.folders,
+            repro.result.mode.chars().map(plain).take(80).collect::<String>()
+        );
+        self.files.extend(
+            contents.into_iter().map(|(name, bytes)| (Path::new(&folder).join(name), bytes)),
+        );
+        repro.folder = Some(folder);
+        Some(repro)
+    }
+
+    /// The config's `[[kernels]]` blocks that make up a user's mode.
+    fn kernels(&self, mode: &str) -> Vec<&'a serde_json::Value> {
+        let blocks =
+            self.suite.resolved.as_ref().and_then(|config| config.get("kernels")?.as_array());
+        let named = self.suite.kernels.iter().zip(blocks.into_iter().flatten());
+        named.filter(|(kernel, _)| kernel.mode == mode).map(|(_, block)| block).collect()
+    }
+
+    fn kernel_files(&self, mode: &str) -> Files {
+        let file = |block: &serde_json::Value| {
+            let path = self.suite.files.path(block.get("file")?.as_str()?);
+            Some((path.file_name()?.into(), std::fs::read(&path).ok()?))
+        };
+        self.kernels(mode).into_iter().filter_map(file).collect()
+    }
+
+    /// Those blocks as TOML, with their files beside the config.
+    fn kernel_blocks(&self, mode: &str) -> String {
+        let block = |block: &serde_json::Value| {
+            let mut keys = block.as_object()?.clone();
+            keys.retain(|_, value| !value.is_null());
+            let name = Path::new(keys.get("file")?.as_str()?).file_name()?.to_str()?.to_owned();
+            keys.insert("file".to_owned(), name.into());
+            Some(format!("\n{}", toml::to_string(&serde_json::json!({ "kernels": [keys] })).ok()?))
+        };
+        self.kernels(mode).into_iter().filter_map(block).collect()
+    }
+}

@@ -1,0 +1,161 @@
+//! One case: its modes' envelopes, then a cause and a repro for each place where one breaks.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use super::axis::Axis;
+use super::cause::diagnose;
+use super::envelope::{breaches, sweep};
+use super::lab::Lab;
+use super::model::{Cause, Curve, Fault, Profile, Study, Sweep};
+use super::repro::Workshop;
+use super::variant::Variant;
+use super::{notes, words};
+use crate::report::{ModeResult, Verdict};
+
+/// Failing stretches that are probed for each mode, the nearest first.
+const MOST_BREACHES: usize = 6;
+
+/// `results` are the modes on the given case. At most `limit` of them are swept.
+pub fn study(
+    lab: &mut Lab,
+    workshop: &mut Workshop,
+    results: &[ModeResult],
+    limit: usize,
+) -> Study {
+    let (base, chosen) = (lab.base.clone(), choose(results, limit));
+    let axes = Axis::all(&base);
+    let mut sweeps: Vec<Sweep> =
+        axes.iter().map(|&axis| sweep(lab, &base, axis, &chosen)).collect();
+    let is_sound = |mode: &&String| curves(&sweeps, mode).all(|curve| !curve.fails());
+    let sound = chosen.iter().find(is_sound).cloned();
+
+    let mut profiles: Vec<Profile> = Vec::new();
+    let mut harsh: Vec<(Variant, Vec<String>, String)> = Vec::new();
+    for result in results {
+        let mut profile = profile(result, chosen.contains(&result.mode));
+        let is_twin = |other: &&Profile| {
+            other.explored
+                && other.notes == result.notes
+                && digests(&sweeps, &other.mode).eq(digests(&sweeps, &result.mode))
+        };
+        if let Some(twin) = profiles.iter().find(is_twin).filter(|_| profile.explored) {
+            (profile.same_bits_as, profile.faults) = (Some(twin.mode.clone()), twin.faults.clone());
+            let shared = harsh.iter_mut().filter(|entry| entry.1.contains(&twin.mode));
+            shared.for_each(|entry| entry.1.push(result.mode.clone()));
+        } else if profile.explored {
+            let witnesses = witnesses(&base, result, &axes, &sweeps);
+            for (fault, variant) in faults(lab, workshop, &result.mode, witnesses) {
+                let has_other_inputs = variant.case.problem == base.case.problem;
+                if let Some(trigger) = fault.trigger.clone().filter(|_| has_other_inputs) {
+                    match harsh.iter_mut().find(|entry| entry.0 == variant) {
+                        Some(entry) => entry.1.push(result.mode.clone()),
+                        None => harsh.push((variant, vec![result.mode.clone()], trigger)),
+                    }
+                }
+                profile.faults.push(fault);
+            }
+        }
+        profiles.push(profile);
+    }
+    // A fault that needs harsh inputs shows its size threshold only on those.
+    for (variant, mut modes, trigger) in harsh {
+        let Some(axis) = variant.length_dim().map(Axis::Length) else { continue };
+        modes.extend(sound.clone());
+        let title = format!("{} at {trigger}", axis.title());
+        sweeps.push(Sweep { title, ..sweep(lab, &variant, axis, &modes) });
+    }
+    notes::examine(lab, &mut profiles);
+    Study { case: base.to_string(), modes: profiles, sweeps }
+}
+
+/// The default pick, the worst mode and the fastest sound one come first, and further knob and
+/// math variants of a mode last. A mode that crashes is not run again.
+fn choose(results: &[ModeResult], limit: usize) -> Vec<String> {
+    let mut ranked: Vec<_> = results.iter().filter(|result| result.verdict.is_judged()).collect();
+    let time = |result: &ModeResult| result.time_us.unwrap_or(f64::INFINITY).to_bits();
+    ranked.sort_by_key(|&result| (!result.default_pick, Reverse(result.verdict), time(result)));
+    let (mut verdicts, mut families) = (HashSet::new(), HashSet::new());
+    let mut ranked: Vec<_> = (ranked.into_iter())
+        .map(|result| {
+            let is_repeat = !families.insert((result.base_mode(), result.verdict));
+            ((!verdicts.insert(result.verdict), is_repeat), &result.mode)
+        })
+        .collect();
+    ranked.sort_by_key(|entry| entry.0);
+    ranked.truncate(limit);
+    let modes = results.iter().map(|result| &result.mode);
+    modes.filter(|mode| ranked.iter().any(|entry| entry.1 == *mode)).cloned().collect()
+}
+
+fn profile(result: &ModeResult, explored: bool) -> Profile {
+    Profile {
+        mode: result.mode.clone(),
+        verdict: result.verdict,
+        relative_error: result.worst_output().map(|output| output.relative_error),
+        time_us: result.time_us,
+        default_pick: result.default_pick,
+        arithmetic: result.arithmetic,
+        notes: result.notes.clone(),
+        explored,
+        same_bits_as: None,
+        operand_bits: None,
+        contradictions: Vec::new(),
+        faults: Vec::new(),
+    }
+}
+
+fn curves<'a>(sweeps: &'a [Sweep], mode: &'a str) -> impl Iterator<Item = &'a Curve> {
+    sweeps.iter().flat_map(|sweep| &sweep.curves).filter(move |curve| curve.mode == mode)
+}
+
+fn digests<'a>(sweeps: &'a [Sweep], mode: &'a str) -> impl Iterator<Item = &'a Option<String>> {
+    curves(sweeps, mode).flat_map(|curve| &curve.points).map(|point| &point.digest)
+}
+
+/// The variants on which a mode fails, the nearest first, each with how it differs from the base.
+fn witnesses(
+    base: &Variant,
+    result: &ModeResult,
+    axes: &[Axis],
+    sweeps: &[Sweep],
+) -> Vec<(Variant, Option<String>)> {
+    let fails = result.verdict.is_flagged();
+    let mut found = Vec::new();
+    for (axis, sweep) in axes.iter().zip(sweeps) {
+        let curves = sweep.curves.iter().filter(|curve| curve.mode == result.mode);
+        for breach in curves.flat_map(|curve| breaches(sweep.start, fails, curve)) {
+            let Some(variant) = axis.variant(base, breach.at) else { continue };
+            let trigger = format!("{} = {}", sweep.axis, words::value(breach.at));
+            found.push((breach.distance, variant, trigger));
+        }
+    }
+    found.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let found = found.into_iter().map(|(_, variant, trigger)| (variant, Some(trigger)));
+    fails.then(|| (base.clone(), None)).into_iter().chain(found).take(MOST_BREACHES).collect()
+}
+
+/// One fault for each cause, with the variant that shows it.
+fn faults(
+    lab: &mut Lab,
+    workshop: &mut Workshop,
+    mode: &str,
+    witnesses: Vec<(Variant, Option<String>)>,
+) -> Vec<(Fault, Variant)> {
+    let mut faults: Vec<(Fault, Variant)> = Vec::new();
+    for (variant, trigger) in witnesses {
+        let Some(result) = lab.result(&variant, mode) else { continue };
+        let (cause, evidence) = diagnose(lab, &variant, &result);
+        // Around a case that fails, the verdict may flicker for the reason that is already known.
+        let is_echo =
+            cause == Cause::Unknown && faults.first().is_some_and(|f| f.0.trigger.is_none());
+        if is_echo || faults.iter().any(|known| known.0.cause == cause) {
+            continue;
+        }
+        let (case, verdict) = (variant.to_string(), result.verdict);
+        let mut fault = Fault { cause, evidence, case, trigger, verdict, repro: None };
+        fault.repro = workshop.repro(lab, &variant, &result, &fault);
+        faults.push((fault, variant));
+    }
+    faults
+}

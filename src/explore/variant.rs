@@ -1,0 +1,213 @@
+//! The given case with other input scales or another shape.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::case::fields::Fields;
+use crate::case::{Blend, Case, FAMILIES, Inputs, Pass, Slot, Tweak};
+use crate::ops::{Kind, Problem};
+use crate::tensor::{Tensor, Tensors, coordinates, dims_text};
+use crate::text;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Level {
+    pub mean: f64,
+    pub std: f64,
+}
+
+impl Level {
+    /// Of the finite values.
+    pub fn of(values: impl Iterator<Item = f64> + Clone) -> Self {
+        let finite = values.filter(|value| value.is_finite());
+        let (n, sum) = finite.clone().fold((0.0, 0.0), |(n, sum), value| (n + 1.0, sum + value));
+        let mean = sum / f64::max(n, 1.0);
+        let squares: f64 = finite.map(|value| (value - mean).powi(2)).sum();
+        Self { mean, std: (squares / f64::max(n, 1.0)).sqrt() }
+    }
+
+    pub fn rms(self) -> f64 {
+        self.mean.hypot(self.std)
+    }
+}
+
+/// A size that can change by itself.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dim {
+    /// Of x. For a convolution, axis 1 counts the channels of one group.
+    Axis(usize),
+    /// The output channels of one group.
+    Filters,
+    Groups,
+}
+
+/// Seeded inputs change through the case's own fills, so that its id reruns the variant.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Variant {
+    pub case: Case,
+    /// For each tensor from a bundle: its own level, and the one that it is moved to.
+    real: BTreeMap<String, [Level; 2]>,
+}
+
+impl Variant {
+    pub fn new(case: Case, real: &Tensors) -> Self {
+        let levels = |(name, tensor): (&String, &Tensor)| {
+            (name.clone(), [Level::of(tensor.to_f64().into_iter()); 2])
+        };
+        Self { case, real: real.0.iter().map(levels).collect() }
+    }
+
+    pub fn is_real(&self) -> bool {
+        !self.real.is_empty()
+    }
+
+    /// The same problem on the op's default fills, without blending.
+    pub fn benign(&self, seed: u64) -> Self {
+        let inputs = Inputs::of(&FAMILIES[0]);
+        let case = Case { inputs, seed, bundle: None, blend: Blend::NONE, ..self.case.clone() };
+        Self { case, real: BTreeMap::new() }
+    }
+
+    pub fn without_blend(&self) -> Self {
+        Self { case: Case { blend: Blend::NONE, ..self.case.clone() }, ..self.clone() }
+    }
+
+    /// The tensors whose values can be chosen and that some output depends on.
+    pub fn sources(&self) -> Vec<(&'static str, Kind)> {
+        let (op, pass) = (self.case.op(), self.case.pass);
+        let outputs = op.outputs(pass);
+        let matters = |name: &str| {
+            name == "bias" || outputs.iter().any(|o| op.needs(pass, o.name).contains(&name))
+        };
+        let inputs = op.inputs(pass).into_iter().filter(|input| matters(input.name));
+        let source = |name| match op.derived_from(name) {
+            Some(_) if self.real.contains_key(name) => None,
+            source => source.or(Some(name)),
+        };
+        inputs.filter_map(|input| Some((source(input.name)?, input.kind))).collect()
+    }
+
+    /// The activations and filters among the sources.
+    pub fn data_sources(&self) -> Vec<&'static str> {
+        self.sources().into_iter().filter(|s| s.1 == Kind::Data).map(|s| s.0).collect()
+    }
+
+    /// The parameters of a seeded tensor's fill, or the moments of a real one.
+    pub fn level(&self, tensor: &str) -> Level {
+        let fill = self.case.fill(tensor);
+        self.real.get(tensor).map_or(Level { mean: fill.mean, std: fill.std }, |levels| levels[1])
+    }
+
+    pub fn with_level(&self, tensor: &str, level: Level) -> Self {
+        let mut variant = self.clone();
+        match variant.real.get_mut(tensor) {
+            Some(levels) => levels[1] = level,
+            None => {
+                variant.case.inputs.tweak(tensor, Tweak::Mean(level.mean));
+                variant.case.inputs.tweak(tensor, Tweak::Std(level.std));
+                variant.case.inputs.simplify(|name| self.case.op().default_fill(name));
+            }
+        }
+        variant
+    }
+
+    pub fn scaled(&self, tensor: &str, factor: f64) -> Self {
+        let Level { mean, std } = self.level(tensor);
+        self.with_level(tensor, Level { mean: mean * factor, std: std * factor })
+    }
+
+    /// The leading corner of a bundle's tensor, moved to this variant's level.
+    pub fn adapt(&self, name: &str, whole: &Tensor, shape: &[usize]) -> Option<Tensor<'static>> {
+        let [own, wanted] = self.real.get(name)?;
+        let factor = if own.std > 0.0 { wanted.std / own.std } else { 1.0 };
+        let shift = wanted.mean - own.mean * factor;
+        let source = |index| match shape == whole.shape {
+            true => index,
+            false => (coordinates(shape, index).iter().zip(&whole.shape))
+                .fold(0, |index, (at, extent)| index * extent + at % extent),
+        };
+        Some(Tensor::from_fn(whole.dtype, shape, |i| whole.get(source(i)) * factor + shift))
+    }
+
+    /// The elements of the largest tensor.
+    pub fn elements(&self) -> usize {
+        let slots = [self.case.input_slots(), self.case.output_slots()].concat();
+        slots.iter().map(Slot::len).max().unwrap_or(0)
+    }
+
+    pub fn reduction_length(&self) -> usize {
+        self.case.op().reduction_length(self.case.pass)
+    }
+
+    /// The size that the longest sum is proportional to.
+    pub fn length_dim(&self) -> Option<Dim> {
+        match (&self.case.problem, self.case.pass) {
+            (Problem::Dropout(_), _) | (_, Pass::EvalForward) => None,
+            (Problem::Softmax(softmax), _) => Some(Dim::Axis(softmax.axis)),
+            (Problem::Conv(_), Pass::Forward) => Some(Dim::Axis(1)),
+            (Problem::Conv(_), Pass::BackwardData) => Some(Dim::Filters),
+            _ => Some(Dim::Axis(0)),
+        }
+    }
+
+    /// Every size. Those that leave the sums as long as they are come first.
+    pub fn dims(&self) -> Vec<Dim> {
+        let rank = self.case.op().shape().len();
+        let is_conv = matches!(self.case.problem, Problem::Conv(_));
+        let mut dims = if is_conv { vec![Dim::Groups, Dim::Filters] } else { Vec::new() };
+        dims.extend((1..rank).chain([0]).map(Dim::Axis));
+        let is_spatial = |dim: &Dim| matches!(dim, Dim::Axis(2..));
+        dims.sort_by_key(|dim| (is_spatial(dim), Some(*dim) == self.length_dim()));
+        dims
+    }
+
+    pub fn size(&self, dim: Dim) -> usize {
+        match (&self.case.problem, dim) {
+            (Problem::Conv(conv), Dim::Axis(1)) => conv.shape[1] / conv.groups,
+            (Problem::Conv(conv), Dim::Filters) => conv.output[1] / conv.groups,
+            (Problem::Conv(conv), Dim::Groups) => conv.groups,
+            (problem, Dim::Axis(axis)) => problem.op().shape()[axis],
+            _ => 1,
+        }
+    }
+
+    /// `None` if that is no valid problem, or one with a single value to normalise.
+    pub fn resized(&self, dim: Dim, size: usize) -> Option<Self> {
+        let mut fields = Fields::default();
+        for (key, value) in self.case.pairs().0 {
+            fields.set(&key, value);
+        }
+        let mut shape = self.case.op().shape().to_vec();
+        if let Dim::Axis(axis) = dim {
+            shape[axis] = size;
+        }
+        if let Problem::Conv(conv) = &self.case.problem {
+            let [c, k, groups] = [Dim::Axis(1), Dim::Filters, Dim::Groups]
+                .map(|other| if other == dim { size } else { self.size(other) });
+            let channels = if conv.transposed { [groups * c, k] } else { [groups * k, c] };
+            shape[1] = groups * c;
+            fields.set("filter", dims_text(&[&channels[..], &conv.filter[2..]].concat()));
+            fields.set("groups", groups.to_string());
+        }
+        let shards = self.case.placement.shards.len();
+        if shards > 0 && dim == Dim::Axis(0) {
+            fields.set("shards", shards.min(size).to_string());
+        }
+        fields.set("shape", dims_text(&shape));
+        let variant = Self { case: Case::from_fields(fields).ok()?, real: self.real.clone() };
+        let normalises = matches!(self.case.problem, Problem::Batchnorm(_) | Problem::Softmax(_));
+        let degenerate = normalises && variant.reduction_length() < self.reduction_length().min(2);
+        (!degenerate).then_some(variant)
+    }
+}
+
+/// The case id, followed by what was done to a bundle's tensors.
+impl fmt::Display for Variant {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}", self.case)?;
+        for (name, [_, level]) in self.real.iter().filter(|(_, [own, wanted])| own != wanted) {
+            let (mean, std) = (text::exact(level.mean), text::exact(level.std));
+            write!(f, " ({name} moved to mean {mean}, std {std})")?;
+        }
+        Ok(())
+    }
+}

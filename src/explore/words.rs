@@ -1,0 +1,193 @@
+//! An exploration in words. Every format shows these.
+
+use super::model::{Curve, Exploration, Fault, Profile, Span, Study, Sweep};
+use crate::report::Verdict;
+use crate::report::words::{self, count, some_of, thousands};
+use crate::text;
+
+/// A swept value, to three digits, or a length in full.
+pub fn value(value: f64) -> String {
+    text::exact(format!("{value:.2e}").parse().unwrap_or(value))
+}
+
+fn place(sweep: &Sweep, curve: &Curve, at: f64) -> String {
+    let shape = curve.points.iter().find(|point| point.at == at).and_then(|p| p.shape.as_ref());
+    match shape {
+        Some(shape) if sweep.axis == "length" => format!("{} ({shape})", thousands(at as usize)),
+        _ => value(at),
+    }
+}
+
+/// `destroying up to 1e-8, degraded 2e-8 to 5e-5, ok 1e-4 to 1e12, destroying from 2e12`.
+pub fn envelope(sweep: &Sweep, curve: &Curve) -> String {
+    let last = curve.spans.len().saturating_sub(1);
+    let span = |(i, &Span { verdict, from, to }): (usize, &Span)| {
+        let (from, to) = (place(sweep, curve, from), place(sweep, curve, to));
+        match i {
+            _ if from == to => format!("{verdict} at {from}"),
+            _ if last == 0 => format!("{verdict} throughout, {from} to {to}"),
+            0 => format!("{verdict} up to {to}"),
+            _ if i == last => format!("{verdict} from {from}"),
+            _ => format!("{verdict} {from} to {to}"),
+        }
+    };
+    curve.spans.iter().enumerate().map(span).collect::<Vec<_>>().join(", ")
+}
+
+/// A mode's curves, each with its sweep.
+pub fn curves<'a>(study: &'a Study, mode: &'a str) -> impl Iterator<Item = (&'a Sweep, &'a Curve)> {
+    let all =
+        study.sweeps.iter().flat_map(|sweep| sweep.curves.iter().map(move |curve| (sweep, curve)));
+    all.filter(move |(_, curve)| curve.mode == mode)
+}
+
+/// Whether the mode was swept, and was `ok` at every point.
+pub fn is_sound(study: &Study, profile: &Profile) -> bool {
+    profile.explored
+        && profile.verdict == Verdict::Ok
+        && curves(study, &profile.mode).all(|c| !c.1.fails())
+}
+
+/// The modes with something to say against them.
+pub fn suspects(study: &Study) -> impl Iterator<Item = &Profile> {
+    study.modes.iter().filter(|profile| {
+        let fails = profile.verdict != Verdict::Ok || profile.explored && !is_sound(study, profile);
+        fails || !profile.contradictions.is_empty()
+    })
+}
+
+/// What is wrong with a mode, in one line.
+pub fn charge(profile: &Profile) -> String {
+    let fault = |fault: &Fault| match &fault.trigger {
+        Some(trigger) => format!("{} at {trigger} ({})", fault.verdict, fault.cause.title()),
+        None => format!("{} on this case ({})", fault.verdict, fault.cause.title()),
+    };
+    let faults: Vec<_> = profile.faults.iter().map(fault).collect();
+    match (profile.verdict, faults.is_empty()) {
+        (Verdict::Ok, true) if profile.contradictions.is_empty() => {
+            "ok on this case, but it crashes on others".into()
+        }
+        (verdict, true) => format!("{verdict} on this case"),
+        (Verdict::Ok, false) => format!("ok on this case, but {}", faults.join(", and ")),
+        _ => faults.join(", and "),
+    }
+}
+
+/// The modes that are `ok` everywhere, the fastest first.
+pub fn advice(study: &Study) -> String {
+    let mut sound: Vec<_> = study.modes.iter().filter(|profile| is_sound(study, profile)).collect();
+    sound.sort_by_key(|profile| profile.time_us.unwrap_or(f64::INFINITY).to_bits());
+    let name = |profile: &&Profile| {
+        let time = profile.time_us.map(words::duration);
+        let bits = profile.operand_bits.map(|bits| format!("{bits}-bit operands"));
+        let facts: Vec<_> = time.into_iter().chain(bits).collect();
+        if facts.is_empty() {
+            profile.mode.clone()
+        } else {
+            format!("{} ({})", profile.mode, facts.join(", "))
+        }
+    };
+    match sound.iter().map(name).collect::<Vec<_>>() {
+        names if names.is_empty() => "No explored mode is ok in every sweep.".into(),
+        names => format!("Ok in every sweep, fastest first: {}.", some_of(&names, 4)),
+    }
+}
+
+/// A line for each measured number of operand bits.
+pub fn operand_bits(study: &Study) -> Vec<String> {
+    let measured = study.modes.iter().filter_map(|p| Some((p.operand_bits?, p.mode.as_str())));
+    let line = |group: Vec<(u32, &str)>| {
+        let modes: Vec<_> = group.iter().map(|entry| entry.1).collect();
+        format!("Operands rounded to {} significant bits: {}.", group[0].0, some_of(&modes, 3))
+    };
+    words::group_by(measured, |entry| entry.0).into_iter().map(line).collect()
+}
+
+/// The modes of a study that were not swept.
+pub(super) fn unexplored(study: &Study) -> Option<String> {
+    let left =
+        study.modes.iter().filter(|profile| !profile.explored && profile.verdict.is_judged());
+    let modes: Vec<_> = left.map(|profile| &profile.mode).collect();
+    let (number, names) = (count(modes.len(), "mode"), some_of(&modes, 3));
+    (!modes.is_empty())
+        .then(|| format!("{number} beyond --limit ran on the given case only: {names}"))
+}
+
+pub fn headline(exploration: &Exploration) -> String {
+    let (machine, trials) =
+        (words::machine(&exploration.environment), count(exploration.trials, "trial"));
+    format!(
+        "{machine}: {}, {trials} in {:.1} s",
+        count(exploration.studies.len(), "case"),
+        exploration.seconds
+    )
+}
+
+pub fn outcome(exploration: &Exploration) -> String {
+    let studies = &exploration.studies;
+    let explored =
+        studies.iter().flat_map(|study| &study.modes).filter(|profile| profile.explored).count();
+    let failing: usize = studies.iter().map(|study| suspects(study).count()).sum();
+    match (exploration.complete, failing) {
+        (false, _) => "INCOMPLETE: not everything could be explored.".into(),
+        _ if studies.is_empty() => "There is no finding to explore.".into(),
+        (_, 0) => format!(
+            "No fault in {}, over the whole range of every sweep.",
+            count(explored, "explored mode")
+        ),
+        (_, 1) => "1 mode breaks.".into(),
+        _ => format!("{} break.", count(failing, "mode")),
+    }
+}
+
+/// Labelled lines about one mode.
+pub fn details(study: &Study, profile: &Profile) -> Vec<(String, String)> {
+    let mut lines = Vec::new();
+    if let Some(twin) = &profile.same_bits_as {
+        lines.push(("same bits as".to_owned(), format!("{twin}, in every sweep")));
+    } else {
+        let failing = curves(study, &profile.mode).filter(|(_, curve)| curve.fails());
+        lines.extend(failing.map(|(sweep, curve)| (sweep.title.clone(), envelope(sweep, curve))));
+        for fault in &profile.faults {
+            lines
+                .push(("cause".to_owned(), format!("{}. {}", fault.cause.title(), fault.evidence)));
+            let Some(repro) = &fault.repro else { continue };
+            let folder = repro.folder.as_ref().map(|folder| format!(", in {folder}"));
+            let command = repro.command.as_ref().map(|command| format!(": {command}"));
+            let [folder, command] = [folder, command].map(Option::unwrap_or_default);
+            lines.push((
+                "smallest repro".to_owned(),
+                format!("{}{folder}{command}", count(repro.elements, "element")),
+            ));
+        }
+    }
+    lines.extend(
+        profile.contradictions.iter().map(|line| ("against its notes".to_owned(), line.clone())),
+    );
+    lines
+}
+
+/// For the terminal.
+pub fn summary(exploration: &Exploration) -> String {
+    let mut lines = vec![headline(exploration)];
+    for study in &exploration.studies {
+        lines.extend([String::new(), study.case.clone()]);
+        let (explored, others): (Vec<_>, Vec<_>) = suspects(study)
+            .partition(|profile| profile.explored || profile.verdict == Verdict::Crashed);
+        for profile in explored {
+            lines.extend([String::new(), format!("{}: {}", profile.mode, charge(profile))]);
+            let rows = details(study, profile).into_iter().map(<[String; 2]>::from).collect();
+            lines.extend(words::aligned(rows).iter().map(|line| line.trim_end().to_owned()));
+        }
+        lines.push(String::new());
+        let others: Vec<_> = others.iter().map(|p| format!("{} ({})", p.mode, p.verdict)).collect();
+        lines.extend((!others.is_empty()).then(|| format!("Not swept: {}.", some_of(&others, 4))));
+        lines.extend(operand_bits(study));
+        lines.push(advice(study));
+    }
+    lines.push(String::new());
+    lines.extend(exploration.left_out.iter().map(|line| format!("Left out: {line}")));
+    lines.extend(exploration.incomplete.iter().map(|line| format!("Incomplete: {line}")));
+    lines.push(outcome(exploration));
+    lines.iter().map(|line| text::printable(line) + "\n").collect()
+}

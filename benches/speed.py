@@ -144,10 +144,11 @@ class Bench:
 
     def layer(self, batch: int, seeds: int, *flags: str) -> Audit:
         """An audit of one layer: three cases for each seed."""
-        side = 14 if self.device == "host" else 56
+        # Host modes are plain loops.
+        channels, side = (8, 14) if self.device == "host" else (64, 56)
         block = {
-            "shapes": [[batch, 64, side, side]],
-            "filter": [64, 64, 3, 3],
+            "shapes": [[batch, channels, side, side]],
+            "filter": [channels, channels, 3, 3],
             "padding": [1, 1],
             "dtypes": ["f32"],
             "layouts": ["nchw"],

@@ -2,8 +2,6 @@
 //!
 //! The stable interface is the command line and its files. The library exposes only [`main`].
 
-#[cfg(target_os = "linux")]
-mod allocator;
 mod audit;
 mod backends;
 mod case;
@@ -26,10 +24,6 @@ mod tensor;
 mod testing;
 mod text;
 mod worker;
-
-#[cfg(target_os = "linux")]
-#[global_allocator]
-static ALLOCATOR: allocator::Allocator = allocator::Allocator::new();
 
 /// Runs the command line of this process.
 pub fn main() -> std::process::ExitCode {

@@ -1,0 +1,94 @@
+#!/usr/bin/env bash
+# Runs the GPU tests and remakes reports/.
+#
+#   scripts/gpu.sh              build, then every step
+#   scripts/gpu.sh build        put the binary and its tests in target/gpu; needs Rust, but no GPU
+#   scripts/gpu.sh STEP...      those steps from target/gpu; needs a GPU, but no Rust
+#
+# CUDNN_PATH is the cuDNN to audit (default: that of python3's PyTorch) and OLD_CUDNN the one that
+# the gate starts from (default: the loader's). REPORTS is the folder to write to.
+set -uo pipefail
+cd "$(dirname "$0")/.." || exit
+STEPS=(default engines huge custom explore gate models incidents full real errata sanitizers tests speed)
+BIN=$PWD/target/gpu
+REPORTS=${REPORTS:-reports}
+export BNAUDIT_BIN=$BIN/bnaudit PYTHONUNBUFFERED=1
+PATH=$BIN:$PATH
+
+build() {
+    mkdir -p "$BIN"
+    cargo build --release && cp target/release/bnaudit "$BIN" || return
+    for test in $(grep -l 'fn gpu_' tests/*.rs | xargs -n 1 basename -s .rs); do
+        built=$(cargo test --no-run --test "$test" 2>&1 | grep -o "target/debug/deps/$test-[0-9a-f]*") &&
+            strip -o "$BIN/test-$test" "$built" || return
+    done
+}
+
+# audit NAME ARGUMENTS...: keeps the command and its summary in NAME.txt. Findings are no failure.
+audit() {
+    local name=$1
+    shift
+    echo "\$ bnaudit ${*//$REPORTS/reports}" | sed "s|$OLD_CUDNN|\$OLD_CUDNN|; s|$CUDNN_PATH|\$CUDNN_PATH|" >"$REPORTS/$name.txt"
+    timeout -k 5 "${LIMIT:-600}" bnaudit "$@" >>"$REPORTS/$name.txt"
+    [ $? -le 1 ]
+}
+
+suite() { audit "$1" run --suite "$1" --out "$REPORTS/$1.json.gz"; }
+config() { audit "$1" run --config "configs/$1.toml" --out "$REPORTS/$1.json.gz"; }
+
+step_default() { suite default; }
+step_engines() { config engines; }
+step_huge() {
+    audit huge run --out "$REPORTS/huge.json.gz" \
+        --case op=conv,shape=1x16x124x1282x722,filter=16x16x1x3x3,dtype=bf16
+}
+step_custom() { config custom-speed && config custom; }
+step_explore() {
+    audit persistent explore --case op=batchnorm,shape=32x64x56x56,pass=backward --repros "$REPORTS/repros" \
+        --out "$REPORTS/persistent.json" --out "$REPORTS/persistent.svg" --out "$REPORTS/persistent.html"
+}
+step_gate() { audit gate gate --old "$OLD_CUDNN" --new "$CUDNN_PATH" --out "$REPORTS/gate.json.gz"; }
+step_models() { suite resnext101 && suite r2plus1d; }
+step_incidents() { suite incidents; }
+step_full() { suite full; }
+step_real() { scripts/real-tensors.sh "$BNAUDIT_BIN" "$REPORTS" >/dev/null; }
+step_errata() {
+    {
+        echo "\$ python3 scripts/check_errata.py bnaudit OUTDIR"
+        python3 scripts/check_errata.py "$BNAUDIT_BIN" "$scratch/errata" | sed "s|$scratch/errata|OUTDIR|g"
+    } >"$REPORTS/errata.txt"
+}
+step_sanitizers() {
+    for tool in memcheck racecheck; do
+        set -- --target-processes all --error-exitcode 9 --tool $tool bnaudit run --config configs/custom-exact.toml
+        echo "\$ compute-sanitizer $*"
+        timeout -k 5 "${LIMIT:-600}" compute-sanitizer "$@" || return
+    done >"$REPORTS/sanitizers.txt"
+}
+step_tests() {
+    local status=0
+    for test in "$BIN"/test-*; do
+        "$test" --ignored gpu_ || status=1
+    done >"$REPORTS/tests.txt"
+    return $status
+}
+step_speed() { python3 benches/speed.py --bnaudit "$BNAUDIT_BIN" --out "$REPORTS/speed.md"; }
+
+if [ $# -eq 0 ] || [ "$1" = build ]; then
+    build || exit
+    [ $# -eq 0 ] || exit 0
+    set -- "${STEPS[@]}"
+fi
+export CUDNN_PATH=${CUDNN_PATH:-$(python3 -c 'import nvidia.cudnn as c; print(*c.__path__)')}
+OLD_CUDNN=${OLD_CUDNN:-$(ldconfig -p | awk '/libcudnn\.so\./ { print $NF; exit }')}
+: "${CUDNN_PATH:?set it to a cuDNN}" "${OLD_CUDNN:?set it to the cuDNN before the upgrade}"
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+mkdir -p "$REPORTS"
+failed=0
+for step in "$@"; do
+    start=$SECONDS
+    if "step_$step"; then outcome="done"; else outcome=FAILED failed=1; fi
+    echo "$step: $outcome in $((SECONDS - start)) s"
+done
+exit $failed

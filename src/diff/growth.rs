@@ -63,12 +63,12 @@ impl<'a> Rule<'a> {
         let hop = old.verdict != new.verdict && noisy && is_hop(better, worse);
         if new.verdict > old.verdict && !hop {
             moved(Kind::Regressed, worst(new))
-        } else if new.verdict < old.verdict && !hop {
-            moved(Kind::Improved, worst(old))
         } else if let Some(output) = worsened(old, new, factor, noisy) {
             moved(Kind::Regressed, Some(output))
         } else if hop {
             moved(Kind::Noise, worst(worse))
+        } else if new.verdict < old.verdict {
+            moved(Kind::Improved, worst(old))
         } else if let Some(output) = worsened(new, old, factor, noisy) {
             moved(Kind::Improved, Some(output))
         } else {

@@ -1,4 +1,4 @@
-"""Saves the real tensors of a PyTorch step as bnaudit bundles. Needs torch 2.1 and nothing else.
+"""Saves the real tensors of a PyTorch step as bnaudit bundles. It needs only torch.
 
     with bnaudit_hook.record(model, "tensors"):
         loss_fn(model(x), target).backward()
@@ -152,7 +152,7 @@ def _keep_forward(layer: Layer, given: dict[str, Any], y: Tensor) -> None:
 
 def _parameters(op: str, function: str, given: dict[str, Any], y: Tensor) -> dict[str, Any]:
     if op == "batchnorm":
-        defaults = {"training": False, "eps": 1e-5, "momentum": 0.1}
+        defaults = {"training": False, "eps": 1e-5, "momentum": 0.1, "per_activation": False}
         return {key: given.get(key, default) for key, default in defaults.items()}
     if op == "softmax":
         implicit = 0 if y.dim() in (1, 3) else 1

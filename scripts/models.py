@@ -67,7 +67,7 @@ CONV = {"dtypes": ["bf16"], "layouts": ["nhwc"], "inputs": ["after-relu"]}
 VISION = {"batchnorm": BATCHNORM, "conv": CONV}
 THREE_PASSES = {"passes": ["forward", "backward-data", "backward-filter"]}
 DEFAULTS: dict[str, float] = {"stride": 1, "dilation": 1, "padding": 0, "groups": 1, "log": False}
-DEFAULTS |= {"training": True, "eps": 1e-5, "momentum": 0.1}
+DEFAULTS |= {"training": True, "eps": 1e-5, "momentum": 0.1, "per_activation": False}
 
 MODELS = {
     "resnet50": Model(

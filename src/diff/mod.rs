@@ -115,7 +115,7 @@ impl Document for Diff<'_> {
     }
 
     fn html(&self) -> Result<String, String> {
-        Err("HTML is not built yet".into())
+        crate::html::diff(self)
     }
 
     fn markdown(&self) -> String {

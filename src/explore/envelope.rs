@@ -45,7 +45,7 @@ fn point(at: f64, shape: Option<String>, result: &ModeResult) -> Point {
         output: output.map(|output| output.name.clone()).unwrap_or_default(),
         relative_error: output.map_or(unmeasured, |output| output.relative_error),
         budget_ratio: output.map_or(unmeasured, |output| output.budget_ratio),
-        digest: result.outputs_digest.clone(),
+        result: result.clone(),
     }
 }
 

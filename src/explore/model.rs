@@ -29,6 +29,9 @@ pub struct Study {
     pub case: String,
     pub modes: Vec<Profile>,
     pub sweeps: Vec<Sweep>,
+    /// The given case's results, and those of the swept cases that an id can name.
+    #[serde(skip)]
+    pub results: Vec<ModeResult>,
 }
 
 /// What was learnt about one mode.
@@ -163,5 +166,5 @@ pub struct Point {
     pub relative_error: Number,
     pub budget_ratio: Number,
     #[serde(skip)]
-    pub digest: Option<String>,
+    pub result: ModeResult,
 }

@@ -66,7 +66,12 @@ pub fn study(
         sweeps.push(Sweep { title, ..sweep(lab, &variant, axis, &modes) });
     }
     notes::examine(lab, &mut profiles);
-    Study { case: base.to_string(), modes: profiles, sweeps }
+    let points = sweeps.iter().flat_map(|sweep| &sweep.curves).flat_map(|curve| &curve.points);
+    let swept = points.map(|point| &point.result).filter(|_| !base.is_real());
+    let mut seen = HashSet::new();
+    let results = results.iter().chain(swept).filter(|&r| seen.insert((&r.case, &r.mode)));
+    let results = results.cloned().collect();
+    Study { case: base.to_string(), modes: profiles, sweeps, results }
 }
 
 /// The default pick, the worst mode and the fastest sound one come first, and further knob and
@@ -110,7 +115,7 @@ fn curves<'a>(sweeps: &'a [Sweep], mode: &'a str) -> impl Iterator<Item = &'a Cu
 }
 
 fn digests<'a>(sweeps: &'a [Sweep], mode: &'a str) -> impl Iterator<Item = &'a Option<String>> {
-    curves(sweeps, mode).flat_map(|curve| &curve.points).map(|point| &point.digest)
+    curves(sweeps, mode).flat_map(|curve| &curve.points).map(|point| &point.result.outputs_digest)
 }
 
 /// The variants on which a mode fails, the nearest first, each with how it differs from the base.

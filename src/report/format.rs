@@ -73,7 +73,7 @@ impl Document for Report {
     }
 
     fn html(&self) -> Result<String, String> {
-        Err("HTML is not built yet".into())
+        crate::html::report(self)
     }
 
     fn markdown(&self) -> String {

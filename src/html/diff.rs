@@ -1,0 +1,62 @@
+//! The page of `diff` and `gate`.
+
+use std::collections::HashSet;
+
+use serde_json::{Value as Json, json};
+
+use super::table::Table;
+use crate::diff::overview::{self, Group};
+use crate::diff::{Change, Diff, Kind};
+use crate::report::words::{group_by, machine, thousands};
+
+pub fn diff(diff: &Diff) -> Result<String, String> {
+    let sections = overview::sections(diff).into_iter().map(|(kind, total, groups)| {
+        let rows: Vec<_> = groups.iter().map(|group| row(kind, group)).collect();
+        let regressed = kind == Kind::Regressed;
+        json!({ "title": kind.title(), "total": thousands(total), "regressed": regressed, "rows": rows })
+    });
+    let page = json!({
+        "outcome": overview::outcome(diff),
+        "tone": super::tone(diff.exit()),
+        "headline": format!("{} → {}", machine(diff.old), machine(diff.new)),
+        "gaps": overview::gaps(diff),
+        "environment": overview::environment(diff),
+        "warnings": diff.warnings,
+        "sections": sections.collect::<Vec<_>>(),
+        "version": diff.new.bnaudit,
+    });
+    super::render("diff.html", page, &table(diff))
+}
+
+fn row(kind: Kind, group: &Group) -> Json {
+    let change = group.first();
+    json!({
+        "standing": (kind == Kind::Regressed).then(|| group.standing()),
+        "mode": group.mode(),
+        "operation": group.operation(),
+        "extent": group.extent(),
+        "layer": change.name,
+        "detail": change.detail,
+        "waived": change.waived,
+        "target": [change.case, change.mode],
+    })
+}
+
+/// Every changed result under its most telling change, then the unchanged ones.
+fn table(diff: &Diff) -> Json {
+    let (mut table, mut changed) = (Table::default(), HashSet::new());
+    for changes in group_by(diff.changes.iter(), |change| (change.case, change.mode)) {
+        let Change { kind, case, mode, old, new, .. } = *changes[0];
+        let details: Vec<_> = changes.iter().map(|change| change.detail.as_str()).collect();
+        table.push(if new.is_some() { diff.new } else { diff.old }, changes[0].subject());
+        table.compare(Some(kind), &details.join("; "), [old, new]);
+        changed.insert((case, mode));
+    }
+    for pair in &diff.pairs {
+        if !changed.contains(&(pair.new.result.case.as_str(), pair.new.mode)) {
+            table.push(diff.new, pair.new.result);
+            table.compare(pair.kind, "", [Some(pair.old), Some(pair.new)]);
+        }
+    }
+    table.finish()
+}

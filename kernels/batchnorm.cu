@@ -166,7 +166,8 @@ DEVICE void apply_tile(const Args& a, i64 tile) {
         for (int v = 0; v < V; v++) {
             float4 f = factors[v % WIDTH];
             float centred = widen(xs.at[v]) - f.x;
-            out[v] = GRADIENT ? f.y * (widen(dys.at[v]) - f.z - centred * f.w) : centred * f.y + f.z;
+            out[v] =
+                GRADIENT ? f.y * (widen(dys.at[v]) - f.z - centred * f.w) : centred * f.y + f.z;
         }
         a.blend.store(a.out + offset, out);
     });

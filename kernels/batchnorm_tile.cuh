@@ -132,7 +132,8 @@ DEVICE void grid_barrier(unsigned* counter) {
     if (threadIdx.x == 0) {
         __threadfence();
         unsigned before = atomicAdd(counter, blockIdx.x == 0 ? 0x80000001u - gridDim.x : 1);
-        while (((before ^ *(volatile unsigned*)counter) & 0x80000000u) == 0) {}
+        while (((before ^ *(volatile unsigned*)counter) & 0x80000000u) == 0) {
+        }
         __threadfence();
     }
     __syncthreads();

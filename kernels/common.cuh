@@ -13,8 +13,12 @@ typedef unsigned long long u64;
 
 constexpr int WARP = 32;
 
-template <int ELEMENTS> struct Word { typedef uint4 Type; };
-template <> struct Word<1> { typedef T Type; };
+template <int ELEMENTS> struct Word {
+    typedef uint4 Type;
+};
+template <> struct Word<1> {
+    typedef T Type;
+};
 
 // V neighbouring elements.
 union Pack {
@@ -79,7 +83,7 @@ DEVICE float shuffle(float value, int distance) { return __shfl_xor_sync(~0u, va
 DEVICE double shuffle(double value, int distance) { return __shfl_xor_sync(~0u, value, distance); }
 
 // Merges the values of the threads that lie `stride` apart within each run of `span` threads, in a
-// fixed order, and gives the result to all of them. Both are powers of two. The whole block calls it.
+// fixed order, and gives them all the result. Both are powers of two. The whole block calls it.
 template <class Value, class Merge>
 DEVICE Value across(Value value, int stride, int span, Merge merge) {
     for (int distance = stride; distance < min(span, WARP); distance *= 2) {

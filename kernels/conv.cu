@@ -145,9 +145,11 @@ DEVICE void put(const Args& a, i64 split, i64 group, i64 row_offset, i64 column,
 // Groups change fastest along the grid: with channels last, neighbouring groups share cache lines.
 KERNEL conv_tiled(const Args a) {
     __shared__ Staged s;
-    unsigned column_tiles = (a.columns + COLUMNS - 1) / COLUMNS, tile = blockIdx.x / (unsigned)a.groups;
+    unsigned column_tiles = (a.columns + COLUMNS - 1) / COLUMNS,
+             tile = blockIdx.x / (unsigned)a.groups;
     i64 group = blockIdx.x % (unsigned)a.groups, split = blockIdx.y;
-    i64 first_column = (i64)(tile % column_tiles) * COLUMNS, first_row = (i64)(tile / column_tiles) * ROWS;
+    i64 first_column = (i64)(tile % column_tiles) * COLUMNS,
+        first_row = (i64)(tile / column_tiles) * ROWS;
     i64 begin = split * a.split_terms, end = min(begin + a.split_terms, a.terms.size);
 
     // Neighbouring threads own results that are neighbours in memory.
@@ -185,7 +187,8 @@ KERNEL conv_join(const Args a) {
     if (offset >= a.out_elements) return;
     Sum sum;
 #pragma unroll 8
-    for (i64 split = 0; split < a.splits; split++) sum.add(a.partials[split * a.out_elements + offset]);
+    for (i64 split = 0; split < a.splits; split++)
+        sum.add(a.partials[split * a.out_elements + offset]);
     float one[1] = {sum.value()};
     a.blend.store(a.out + offset, one);
 }

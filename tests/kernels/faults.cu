@@ -22,7 +22,8 @@ extern "C" __global__ void forever(const T* x, T* y, Problem p) {
     copy(x, y, p);
     // NaN never arrives, and the compiler cannot know that.
     const volatile unsigned* watched = (const volatile unsigned*)x;
-    while (*watched != ~0u) {}
+    while (*watched != ~0u) {
+    }
 }
 
 extern "C" __global__ void changes_input(T* x, T* y, Problem p) {

@@ -65,7 +65,7 @@ pub fn vector_lengths(dtype: Dtype) -> [usize; 2] {
     [1, VECTOR_BYTES / dtype.size()]
 }
 
-/// Elements in one load: a whole vector if every run of `run` elements starts at an aligned address.
+/// Elements in one load: a whole vector if every run of `run` elements starts aligned.
 pub fn vector_length(stage: &Stage, run: usize) -> usize {
     let [single, full] = vector_lengths(stage.case.dtype);
     let aligned = run.is_multiple_of(full) && stage.case.placement.offset.is_multiple_of(full);
@@ -101,7 +101,7 @@ impl Library {
         Ok(kernel)
     }
 
-    /// An audit soon needs most of an op's variants, so idle cores compile some along with this one.
+    /// An audit soon needs most of an op's variants, so idle cores compile some more now.
     fn compile(&mut self, gpu: &Gpu, program: &Program) -> Attempt {
         let key = |program: &Program| (gpu.ordinal(), program.header());
         let dtypes = [program.dtype, Dtype::F32, Dtype::F16, Dtype::Bf16];

@@ -1,7 +1,7 @@
 //! The error that honest arithmetic explains in a sum of products.
 
 use super::plain::Sum;
-use crate::judge::{growth, quadrature, roundoff};
+use crate::judge::{growth, quadrature, roundoff, underflow};
 use crate::tensor::Dtype;
 
 /// The unit roundoff of a TF32 operand.
@@ -20,7 +20,7 @@ pub struct Budget {
 impl Budget {
     pub fn new(data: Dtype, terms: usize) -> Self {
         let u = roundoff(data);
-        let floor = (terms as f64).sqrt() * u * data.accumulator().smallest_normal();
+        let floor = (terms as f64).sqrt() * u * underflow(data);
         Self { data, relative: u * growth(terms), floor }
     }
 
@@ -35,11 +35,8 @@ impl Budget {
     /// The same from `Σt` and `Σt²`, for terms whose squares are safely inside f64's range.
     #[inline(always)]
     pub fn of_moderate(self, value: f64, squares: f64) -> f64 {
-        // For f64 the floor's square is zero, and the floor matters only where every term is.
         let floor = self.floor / self.relative;
         let budget = self.relative * (squares + value * value + floor * floor).sqrt();
-        // Unlike `max`, this keeps a NaN, which must not pass for a budget.
-        let budget = if budget < self.floor { self.floor } else { budget };
         if value.is_finite() { budget } else { 0.0 }
     }
 

@@ -78,7 +78,8 @@ impl<T: Real> Multiply<'_, T> {
         // SAFETY: `run` has checked the bounds.
         unsafe {
             match self.height {
-                4 => self.sweep::<T::Avx2, 4, 3>(),
+                // Three vectors would take all 16 registers, and the compiler then spills a sum.
+                4 => self.sweep::<T::Avx2, 4, 2>(),
                 2 => self.sweep::<T::Avx2, 2, 4>(),
                 _ => self.sweep::<T::Avx2, 1, 8>(),
             }
@@ -111,7 +112,10 @@ impl<T: Real> Multiply<'_, T> {
                     let patch = self.patch.as_ptr().add(position);
                     let mut tile = [[V::splat(T::default()); WIDE]; ROWS];
                     for &offset in self.offsets {
-                        let values = patch.add(offset).cast::<[V; WIDE]>().read_unaligned();
+                        let mut values = [V::splat(T::default()); WIDE];
+                        for (column, value) in values.iter_mut().enumerate() {
+                            *value = V::load(patch.add(offset + column * V::LANES));
+                        }
                         for (row, sums) in tile.iter_mut().enumerate() {
                             let weight = V::splat(*weights.add(row));
                             for (sum, &value) in sums.iter_mut().zip(&values) {

@@ -19,8 +19,8 @@ build() {
     mkdir -p "$BIN"
     cargo build --release && cp target/release/bnaudit "$BIN" || return
     for test in $(grep -l 'fn gpu_' tests/*.rs | xargs -n 1 basename -s .rs); do
-        built=$(cargo test --no-run --test "$test" 2>&1 | grep -o "target/debug/deps/$test-[0-9a-f]*") &&
-            strip -o "$BIN/test-$test" "$built" || return
+        built=$(cargo test --release --no-run --test "$test" 2>&1 | grep -o "target/release/deps/$test-[0-9a-f]*") &&
+            cp "$built" "$BIN/test-$test" || return
     done
 }
 

@@ -1,21 +1,52 @@
 """Runs the bnaudit binary and reads its figures."""
 
+import contextlib
 import json
 import subprocess
-import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-# A child inherits its parent's peak RSS, so bnaudit is started by a Python that holds no PyTorch.
-LAUNCHER = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-sys.exit(code)
-"""
+# Seconds between two looks at the memory.
+SAMPLE = 0.05
+
+
+def children_of(pid: int) -> list[int]:
+    children = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            fields = stat.read_text().rpartition(")")[2].split()
+            if int(fields[1]) == pid:
+                children.append(int(stat.parent.name))
+    return children
+
+
+def resident(pid: int, keys: tuple[str, ...]) -> int:
+    try:
+        lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    except OSError:
+        return 0
+    return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(keys))
+
+
+def watch(command: list[str]) -> tuple[float, int, str]:
+    """A command's seconds, its peak bytes with its workers', and its standard error.
+
+    Pages of files are left out, since the kernel can drop them. Shared memory is counted once.
+    """
+    with tempfile.TemporaryFile("w+") as errors:
+        start, peak = time.perf_counter(), 0
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
+        while process.poll() is None:
+            parent, workers = process.pid, children_of(process.pid)
+            own = sum(resident(worker, ("RssAnon", "RssShmem")) for worker in workers)
+            peak = max(peak, resident(parent, ("RssAnon",)) + own)
+            time.sleep(SAMPLE)
+        seconds = time.perf_counter() - start
+        errors.seek(0)
+        return seconds, peak, errors.read().strip()
 
 
 class BnauditError(Exception):
@@ -30,7 +61,7 @@ class Audit:
     phases: dict[str, float]
     # Outputs that were judged, without controls and modes that did not run.
     results: int
-    # Bytes, of the largest of bnaudit's processes.
+    # Bytes, of all of bnaudit's processes together.
     peak: int
     environment: str
 
@@ -57,20 +88,18 @@ class Bnaudit:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "report.json")
             command = [str(self.binary), "run", *arguments, *self.flags, "--out", str(path)]
-            launcher = [sys.executable, "-c", LAUNCHER]
-            done = subprocess.run([*launcher, *command], capture_output=True, text=True)
+            seconds, peak, errors = watch(command)
             if not path.exists():
-                raise BnauditError(f"bnaudit run {' '.join(arguments)}: {done.stderr.strip()}")
+                raise BnauditError(f"bnaudit run {' '.join(arguments)}: {errors}")
             report = json.loads(path.read_text())
         if not report["complete"]:
             raise BnauditError(f"the audit is incomplete: {'; '.join(report['incomplete'])}")
-        seconds, kibibytes = done.stdout.split()
         verdicts = [result["verdict"] for result in report["results"] if not result["control"]]
         judged = sum(verdict in ("ok", "degraded", "destroying") for verdict in verdicts)
         found = report["environment"]
         names = [f"{key} {found[key]}" for key in ("device", "gpu", "cudnn") if key in found]
         phases = report.get("seconds", {})
-        return Audit(float(seconds), phases, judged, int(kibibytes) << 10, ", ".join(names))
+        return Audit(seconds, phases, judged, peak, ", ".join(names))
 
     def audit_config(self, config: dict[str, object], *arguments: str) -> Audit:
         with tempfile.TemporaryDirectory() as folder:

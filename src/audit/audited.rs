@@ -6,28 +6,36 @@ use serde::{Deserialize, Serialize};
 
 use crate::backends::{Failure, Mode, Run};
 use crate::config::Entry;
-use crate::report::{ModeResult, Verdict};
-use crate::text;
+use crate::report::{ModeResult, OutputResult, Verdict};
+use crate::{judge, text};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Audited {
     pub results: Vec<ModeResult>,
     /// Why the audit is incomplete because of this case.
     pub gaps: Vec<String>,
+    /// A mode was skipped for memory that other work may have held.
+    #[serde(skip)]
+    pub lacked_memory: bool,
 }
 
 impl Audited {
     pub(super) fn fail(&mut self, blank: ModeResult, failure: &Failure) {
         let verdict = match failure {
             Failure::Unsupported(_) => Verdict::Unsupported,
-            Failure::Skipped(_) | Failure::Broken(_) => Verdict::Skipped,
+            Failure::Skipped(_) | Failure::NoMemory(_) | Failure::Broken(_) => Verdict::Skipped,
             Failure::Crashed(_) => Verdict::Crashed,
         };
+        self.lacked_memory |= matches!(failure, Failure::NoMemory(_));
         self.results.push(ModeResult {
             verdict,
             reason: Some(text::without_paths(failure.reason())),
             ..blank
         });
+    }
+
+    pub(super) fn has_crash(&self) -> bool {
+        self.results.iter().any(|result| result.verdict == Verdict::Crashed)
     }
 
     pub(super) fn mark_identical_bits(&mut self) {
@@ -56,6 +64,22 @@ pub(super) fn blank_result(entry: &Entry, mode: &Mode) -> ModeResult {
     }
 }
 
+/// One run's result, from its judged outputs.
+pub(super) fn result_of(
+    run: Run,
+    outputs: Vec<OutputResult>,
+    blank: ModeResult,
+) -> (Run, ModeResult) {
+    let verdict =
+        if run.faults.is_empty() { judge::verdict(&outputs) } else { Verdict::Destroying };
+    let reason = match verdict {
+        Verdict::Skipped => Some("the reference is NaN everywhere, so nothing was judged".into()),
+        _ => Some(run.faults.join("; ")).filter(|faults| !faults.is_empty()),
+    };
+    let outputs_digest = Some(format!("{:016x}", run.digest));
+    (run, ModeResult { verdict, reason, outputs, outputs_digest, ..blank })
+}
+
 /// The worst of a mode's runs, with what all of them show together.
 pub(super) fn summarise(runs: &[(Run, ModeResult)]) -> Option<ModeResult> {
     let ratio =
@@ -64,10 +88,11 @@ pub(super) fn summarise(runs: &[(Run, ModeResult)]) -> Option<ModeResult> {
     let (run, worst) = runs
         .iter()
         .max_by(|(_, a), (_, b)| rank(a).cmp(&rank(b)).then(ratio(a).total_cmp(&ratio(b))))?;
-    let mut times: Vec<f64> = runs.iter().map(|run| run.0.time_us).collect();
+    let timed = runs.iter().skip(usize::from(runs.len() > 1));
+    let mut times: Vec<f64> = timed.map(|run| run.0.time_us).collect();
     times.sort_by(f64::total_cmp);
     Some(ModeResult {
-        // The lower median, since the first run also loads the kernels.
+        // The lower median, since a disturbance can only add time.
         time_us: Some((times[(times.len() - 1) / 2] * 10.0).round() / 10.0),
         workspace_bytes: run.workspace_bytes,
         kernels: run.kernels.clone(),

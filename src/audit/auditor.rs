@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use super::audited::{Audited, blank_result, summarise};
+use super::audited::{Audited, blank_result, result_of, summarise};
+use super::turns::{self, Company, Turn};
 use super::{Prepared, Timers};
-use crate::backends::{Failure, Mode, Request, Run};
+use crate::backends::{Attempt, Failure, Mode, Request, Run};
 use crate::case::Case;
 use crate::config::Entry;
 use crate::errata::Errata;
 use crate::error::{Error, Result};
-use crate::judge;
-use crate::report::{Arithmetic, ModeResult, OutputResult, Verdict};
+
+use crate::report::{Arithmetic, ModeResult, OutputResult};
 use crate::tensor::Tensors;
 use crate::worker::{Facts, Listing, Lost, Setup, Worker};
 
@@ -44,7 +45,7 @@ impl From<Lost> for Stop {
     fn from(lost: Lost) -> Self {
         match lost {
             Lost::Crashed(reason) => Self::Failed(Failure::Crashed(reason)),
-            Lost::NoMemory(reason) => Self::Failed(Failure::Skipped(reason)),
+            Lost::NoMemory(reason) => Self::Failed(Failure::NoMemory(reason)),
             Lost::Interrupted => Self::Interrupted,
         }
     }
@@ -58,6 +59,7 @@ struct Hearing<'a> {
     /// Bits that have been judged already.
     judged: HashMap<(u64, Arithmetic), Vec<OutputResult>>,
     observe: &'a mut dyn FnMut(&Mode, &Tensors),
+    turn: Turn,
 }
 
 impl Auditor {
@@ -65,6 +67,24 @@ impl Auditor {
         let errata = setup.errata.as_deref().map(Errata::load).transpose()?;
         let (worker, facts) = Worker::start(&setup).map_err(ended)?;
         Ok(Self { setup, errata, worker: Some(worker), facts, timers: Timers::default() })
+    }
+
+    /// Another auditor of the same target, with no worker until `wake`.
+    pub fn twin(&self) -> Self {
+        let (setup, errata, facts) = (self.setup.clone(), self.errata.clone(), self.facts.clone());
+        Self { setup, errata, worker: None, facts, timers: Timers::default() }
+    }
+
+    /// Starts a worker. False if that fails.
+    pub fn wake(&mut self) -> bool {
+        self.worker = self.restart().ok();
+        self.worker.is_some()
+    }
+
+    /// Takes over what a twin has learnt.
+    pub fn absorb(&mut self, twin: Self) {
+        self.facts.merge(twin.facts);
+        self.timers.merge(twin.timers);
     }
 
     /// Compiles the user's kernels for these cases. A compile error is bad input.
@@ -79,7 +99,7 @@ impl Auditor {
     /// Asks again which libraries are loaded, since cuDNN opens some only when it needs them.
     pub fn refresh_facts(&mut self) {
         if let Some(Ok(facts)) = self.worker.as_mut().map(Worker::describe) {
-            self.facts = facts;
+            self.facts.merge(facts);
         }
     }
 
@@ -105,8 +125,8 @@ impl Auditor {
         let filter = entry.filter().and(modes);
         let named: Vec<String> = filter.named().cloned().collect();
         let request = Request { extra: [&named[..], &entry.used].concat(), filter, careful: false };
-        let mut hearing =
-            Hearing { case: &entry.case, prepared, request, judged: HashMap::new(), observe };
+        let (judged, turn) = Default::default();
+        let mut hearing = Hearing { case: &entry.case, prepared, request, judged, observe, turn };
         let blank = |mode: &Mode| ModeResult {
             inputs_digest: prepared.digest.clone(),
             named: named.contains(&mode.name),
@@ -132,21 +152,22 @@ impl Auditor {
 
         let mut audited = Audited::default();
         for (prefix, failure) in &listing.failures {
-            self.fail(&mut audited, blank(&Mode::new(format!("{prefix}*"))), failure);
+            self.recover(failure);
+            audited.fail(blank(&Mode::new(format!("{prefix}*"))), failure);
             audited
                 .gaps
                 .push(format!("the modes {prefix}* could not be listed: {}", failure.reason()));
         }
-        for mode in &listing.modes {
-            match self.hear(&mut hearing, mode, blank(mode)) {
-                Ok(result) => audited.results.push(result),
-                Err(Stop::Failed(failure)) => {
-                    self.fail(&mut audited, blank(mode), &failure);
+        let heard = self.hear(&mut hearing, &listing.modes, blank)?;
+        for (mode, runs) in listing.modes.iter().zip(heard) {
+            match runs {
+                Ok(runs) => audited.results.extend(summarise(&runs)),
+                Err(failure) => {
+                    audited.fail(blank(mode), &failure);
                     audited.gaps.extend(
                         matches!(failure, Failure::Broken(_)).then(|| failure.reason().to_owned()),
                     );
                 }
-                Err(Stop::Interrupted) => return Err(Interrupted),
             }
         }
         // What the config asks for by name must not go missing in silence.
@@ -163,18 +184,17 @@ impl Auditor {
         Ok(audited)
     }
 
-    fn fail(&mut self, audited: &mut Audited, blank: ModeResult, failure: &Failure) {
+    fn recover(&mut self, failure: &Failure) {
         if matches!(failure, Failure::Crashed(_)) {
             self.release();
         }
-        audited.fail(blank, failure);
     }
 
     fn load(&mut self, hearing: &Hearing) -> Result<Listing, Stop> {
         let start = Instant::now();
         let mut worker = match self.worker.take() {
             Some(worker) => worker,
-            None => self.restart()?,
+            None => turns::untimed(|| self.restart())?,
         };
         let listing =
             worker.load(hearing.case, &hearing.prepared.judge.inputs, &hearing.request)?;
@@ -195,58 +215,66 @@ impl Auditor {
         }
     }
 
-    /// Runs a mode `repeats` times and keeps the worst.
+    /// Runs each mode `repeats` times. The first runs also load the kernels, so they share the GPU
+    /// and are not timed, unless they are the only ones.
     fn hear(
         &mut self,
         hearing: &mut Hearing,
-        mode: &Mode,
-        blank: ModeResult,
-    ) -> Result<ModeResult, Stop> {
+        modes: &[Mode],
+        blank: impl Fn(&Mode) -> ModeResult,
+    ) -> Result<Vec<Attempt<Vec<(Run, ModeResult)>>>, Interrupted> {
         let version = self.facts.cudnn.clone().and_then(Result::ok).unwrap_or_default();
-        if self
-            .errata
-            .as_ref()
-            .is_some_and(|errata| errata.blocks(hearing.case, &mode.name, &version))
-        {
-            return Err(Failure::Skipped("blocked by errata".into()).into());
-        }
-        if self.worker.is_none() {
-            self.load(hearing)?;
-        }
-        let mut runs: Vec<(Run, ModeResult)> = Vec::new();
-        for _ in 0..self.setup.settings.repeats {
-            let (run, outputs) = self.run_once(hearing, mode)?;
-            let verdict =
-                if run.faults.is_empty() { judge::verdict(&outputs) } else { Verdict::Destroying };
-            let reason = match verdict {
-                Verdict::Skipped => {
-                    Some("the reference is NaN everywhere, so nothing was judged".into())
+        let admit = |mode: &Mode| match &self.errata {
+            Some(errata) if errata.blocks(hearing.case, &mode.name, &version) => {
+                Err(Failure::Skipped("blocked by errata".into()))
+            }
+            _ => Ok(Vec::new()),
+        };
+        let mut heard: Vec<_> = modes.iter().map(admit).collect();
+        let repeats = self.setup.settings.repeats;
+        let untimed = usize::from(repeats > 1);
+        for (company, count) in [(Company::Shared, untimed), (Company::Alone, repeats - untimed)] {
+            for (mode, attempt) in modes.iter().zip(&mut heard) {
+                for _ in 0..count {
+                    let Ok(runs) = attempt else { break };
+                    match self.run_once(hearing, mode, company) {
+                        Ok((run, outputs)) => runs.push(result_of(run, outputs, blank(mode))),
+                        Err(Stop::Failed(failure)) => {
+                            self.recover(&failure);
+                            *attempt = Err(failure);
+                        }
+                        Err(Stop::Interrupted) => return Err(Interrupted),
+                    }
                 }
-                _ => Some(run.faults.join("; ")).filter(|faults| !faults.is_empty()),
-            };
-            let outputs_digest = Some(format!("{:016x}", run.digest));
-            runs.push((
-                run,
-                ModeResult { verdict, reason, outputs, outputs_digest, ..blank.clone() },
-            ));
+            }
         }
-        Ok(summarise(&runs).unwrap_or(blank))
+        hearing.turn.end();
+        Ok(heard)
     }
 
     fn run_once(
         &mut self,
         hearing: &mut Hearing,
         mode: &Mode,
+        company: Company,
     ) -> Result<(Run, Vec<OutputResult>), Stop> {
+        if self.worker.is_none() {
+            hearing.turn.end();
+            self.load(hearing)?;
+        }
         let worker = self.worker.as_mut().ok_or(Failure::Broken("there is no worker".into()))?;
         let start = Instant::now();
+        hearing.turn.take(company);
+        self.timers.add("waiting_for_gpu", start);
+        let start = Instant::now();
         let ran = worker.run(&mode.name);
-        self.timers.add("modes", start);
+        self.timers.add(if company == Company::Alone { "timed_runs" } else { "first_runs" }, start);
         let run = ran??;
         let key = (run.digest, mode.arithmetic);
         if let Some(outputs) = hearing.judged.get(&key) {
             return Ok((run, outputs.clone()));
         }
+        hearing.turn.end();
         let start = Instant::now();
         let tensors = worker.fetch(hearing.case)??;
         self.timers.add("fetch", start);

@@ -9,10 +9,11 @@ mod prepared;
 mod schedule;
 mod shard;
 mod target;
+mod turns;
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -41,6 +42,8 @@ pub struct Audit {
     pub targets: Vec<Target>,
     /// Bytes of host memory.
     pub memory: u64,
+    /// The most cases in progress at once.
+    pub jobs: Option<usize>,
     pub journal: Option<PathBuf>,
     pub resume: bool,
 }
@@ -52,17 +55,19 @@ pub struct Finished {
     pub journal: Option<Journal>,
 }
 
-/// Seconds by phase.
+/// Seconds by phase, added up over the lanes.
 #[derive(Clone, Debug, Default)]
 pub struct Timers(BTreeMap<String, f64>);
 
 impl Timers {
     fn add(&mut self, phase: &str, since: Instant) {
-        self.add_duration(phase, since.elapsed());
+        *self.0.entry(phase.to_owned()).or_default() += since.elapsed().as_secs_f64();
     }
 
-    fn add_duration(&mut self, phase: &str, duration: Duration) {
-        *self.0.entry(phase.to_owned()).or_default() += duration.as_secs_f64();
+    fn merge(&mut self, other: Self) {
+        for (phase, seconds) in other.0 {
+            *self.0.entry(phase).or_default() += seconds;
+        }
     }
 }
 
@@ -173,16 +178,10 @@ impl Audit {
         let progress = progress_bar(left.iter().map(shard::cost).sum());
         let (files, on_host) =
             (&self.suite.files, self.targets.iter().any(|target| target.gpu.is_none()));
-        let mut schedule = schedule::Schedule {
-            auditors,
-            files,
-            modes: &self.modes,
-            on_host,
-            memory: self.memory,
-            timers: Timers::default(),
-        };
-        let ending = run_controls(schedule.auditors, reports).and_then(|()| {
-            schedule.run(&left, |entry, audited| {
+        let (modes, memory, jobs) = (&self.modes, self.memory, self.jobs);
+        let schedule = schedule::Schedule { files, modes, on_host, memory, jobs };
+        let ending = run_controls(auditors, reports).and_then(|()| {
+            schedule.run(auditors, &left, |entry, audited| {
                 let id = entry.case.to_string();
                 // A case with a gap is tried again by `--resume`.
                 let is_whole =
@@ -199,7 +198,7 @@ impl Audit {
 
         let finished: Vec<_> =
             entries.iter().filter_map(|e| Some((e, done.get(&e.case.to_string())?))).collect();
-        for (side, (report, auditor)) in reports.iter_mut().zip(schedule.auditors).enumerate() {
+        for (side, (report, auditor)) in reports.iter_mut().zip(auditors).enumerate() {
             let cases: Vec<_> =
                 finished.iter().map(|(entry, audited)| (*entry, &audited[side])).collect();
             if ending.is_err() {
@@ -217,8 +216,7 @@ impl Audit {
                 report.incomplete.extend(coverage::gaps(&cases, &self.modes, self.shard.is_some()));
             }
             report.results.extend(cases.iter().flat_map(|case| case.1.results.clone()));
-            report.seconds =
-                schedule.timers.0.clone().into_iter().chain(auditor.timers.0.clone()).collect();
+            report.seconds = auditor.timers.0.clone();
         }
         ending
     }

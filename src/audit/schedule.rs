@@ -1,100 +1,182 @@
-//! Takes the cases through reference and modes, computing the next reference while the GPU works.
+//! Takes the cases through reference and modes, in several lanes at once.
+//!
+//! cuDNN compiles the kernels of some engines as it builds their plans, one at a time in each
+//! process, and that takes far longer than running them. So each lane has workers of its own, and
+//! an equal share of the memory. A case that does not fit beside the others runs alone at the end.
 
-use std::thread::{self, ScopedJoinHandle};
-use std::time::Instant;
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use super::audited::blank_result;
 use super::prepared::Footprint;
-use super::{Audited, Auditor, Interrupted, Prepared, Timers, shard};
+use super::{Audited, Auditor, Interrupted, Prepared, shard, turns};
 use crate::backends::{Failure, Mode};
 use crate::config::{Entry, Files};
 use crate::{signals, text};
 
+/// Host memory that CUDA, cuDNN and NVRTC take in a worker.
+const LIBRARY_BYTES: u64 = 1 << 30;
+/// A lane is only opened if each of its workers can have this much host and GPU memory.
+const LEAST_HOST_BYTES: u64 = 2 << 30;
+const LEAST_GPU_BYTES: u64 = 4 << 30;
+/// Beyond this, lanes only wait for the GPU.
+const MOST_LANES: usize = 16;
+/// Lanes open one after another, so that a short audit ends before it has started many workers.
+const STAGGER: Duration = Duration::from_millis(100);
+
 pub struct Schedule<'a> {
-    pub auditors: &'a mut [Auditor],
     pub files: &'a Files,
     pub modes: &'a [String],
     pub on_host: bool,
     /// Bytes of host memory.
     pub memory: u64,
-    pub timers: Timers,
+    /// The most lanes. Without it they follow from the cores and the memory.
+    pub jobs: Option<usize>,
+}
+
+/// What the lanes share.
+struct Desk<'e, F> {
+    /// Batches of cases that share their plans.
+    waiting: VecDeque<&'e [Entry]>,
+    /// Cases with one reference each, to be run alone.
+    put_off: Vec<Vec<Entry>>,
+    finished: F,
+}
+
+fn lock<T>(desk: &Mutex<T>) -> MutexGuard<'_, T> {
+    desk.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Schedule<'_> {
     /// Calls `finished` with each case and what every auditor made of it.
     pub fn run(
-        &mut self,
+        &self,
+        auditors: &mut [Auditor],
         entries: &[Entry],
-        mut finished: impl FnMut(&Entry, Vec<Audited>),
+        finished: impl FnMut(&Entry, Vec<Audited>) + Send,
     ) -> Result<(), Interrupted> {
-        let (groups, files) = (shard::by_reference(entries), self.files);
-        // A pool of its own, or the judge's short tasks would queue behind the reference's long ones.
-        let pool = rayon::ThreadPoolBuilder::new().build().ok();
-        let prepare = |group: &[Entry]| {
-            let (start, make) = (Instant::now(), || Prepared::new(&group[0].case, files));
-            (pool.as_ref().map_or_else(make, |pool| pool.install(make)), start.elapsed())
-        };
-        thread::scope(|scope| {
-            let mut ahead: Option<ScopedJoinHandle<_>> = None;
-            for (index, &group) in groups.iter().enumerate() {
-                let (need, start) = (self.make_room(group), Instant::now());
-                let (prepared, took) = match ahead.take() {
-                    Some(thread) => thread
-                        .join()
-                        .unwrap_or((Err("the reference failed".into()), start.elapsed())),
-                    None if need <= self.memory => prepare(group),
-                    None => {
-                        let limit = text::bytes(self.memory);
-                        (
-                            Err(format!(
-                                "needs {need} bytes of host memory, over the --memory limit of {limit}"
-                            )),
-                            start.elapsed(),
-                        )
-                    }
-                };
-                self.timers.add("waiting_for_reference", start);
-                self.timers.add_duration("reference", took);
-                if let Some(&next) =
-                    groups.get(index + 1).filter(|next| need + self.need(next) <= self.memory)
-                {
-                    ahead = thread::Builder::new().spawn_scoped(scope, move || prepare(next)).ok();
-                }
-                for entry in group {
-                    if signals::interrupted() {
-                        return Err(Interrupted);
-                    }
-                    let audit = |auditor: &mut Auditor| match &prepared {
-                        Ok(prepared) => auditor.audit(entry, self.modes, prepared, &mut |_, _| {}),
-                        Err(reason) => Ok(skipped(entry, reason)),
-                    };
-                    finished(entry, self.auditors.iter_mut().map(audit).collect::<Result<_, _>>()?);
-                }
-            }
-            Ok(())
-        })
-    }
-
-    /// A group's host memory, with what the workers keep from larger cases.
-    fn need(&self, group: &[Entry]) -> u64 {
-        let Footprint { prepared, per_worker } = Footprint::of(&group[0].case, self.on_host);
-        prepared
-            + self
-                .auditors
-                .iter()
-                .map(|auditor| per_worker.max(auditor.held_bytes() as u64))
-                .sum::<u64>()
-    }
-
-    fn make_room(&mut self, group: &[Entry]) -> u64 {
-        if self.need(group) > self.memory {
-            let own = Footprint::of(&group[0].case, self.on_host).per_worker;
-            self.auditors
-                .iter_mut()
-                .filter(|a| a.held_bytes() as u64 > own)
-                .for_each(Auditor::release);
+        let mut batches: Vec<_> = entries.chunk_by(|a, b| a.case.shares_plans(&b.case)).collect();
+        let lanes = self.lanes(auditors).min(batches.len());
+        if lanes > 1 {
+            batches.sort_by_cached_key(|batch| Reverse(batch.iter().map(shard::cost).sum::<u64>()));
         }
-        self.need(group)
+        let desk = Mutex::new(Desk { waiting: batches.into(), put_off: Vec::new(), finished });
+        let helped = thread::scope(|scope| {
+            let open = |number: usize| {
+                let (twins, desk) = (auditors.iter().map(Auditor::twin).collect(), &desk);
+                let help = move || self.help(twins, desk, number, lanes);
+                thread::Builder::new().spawn_scoped(scope, help).ok()
+            };
+            let helpers: Vec<_> = (1..lanes).filter_map(open).collect();
+            let mut ending = self.work(auditors, &desk, lanes);
+            for helper in helpers {
+                let (twins, own) = helper.join().unwrap_or((Vec::new(), Err(Interrupted)));
+                auditors.iter_mut().zip(twins).for_each(|(auditor, twin)| auditor.absorb(twin));
+                ending = ending.and(own);
+            }
+            ending
+        });
+        helped?;
+        let put_off = std::mem::take(&mut lock(&desk).put_off);
+        put_off.iter().try_for_each(|group| self.audit(auditors, group, &desk, 1))
+    }
+
+    fn lanes(&self, auditors: &[Auditor]) -> usize {
+        let (workers, gpu) =
+            (auditors.len() as u64, auditors.last().and_then(|a| a.facts.gpu.clone()));
+        let Some(Ok(gpu)) = gpu else { return self.jobs.unwrap_or(1) };
+        let room = (self.memory / LEAST_HOST_BYTES).min(gpu.free_bytes / LEAST_GPU_BYTES) / workers;
+        let wanted = self.jobs.unwrap_or(rayon::current_num_threads().min(MOST_LANES));
+        wanted.min(room as usize).max(1)
+    }
+
+    /// A further lane. If its workers cannot start, the others do its work.
+    fn help<F: FnMut(&Entry, Vec<Audited>)>(
+        &self,
+        mut twins: Vec<Auditor>,
+        desk: &Mutex<Desk<F>>,
+        number: usize,
+        lanes: usize,
+    ) -> (Vec<Auditor>, Result<(), Interrupted>) {
+        let is_needed = || !lock(desk).waiting.is_empty() && !signals::interrupted();
+        (0..number).take_while(|_| is_needed()).for_each(|_| thread::sleep(STAGGER));
+        let started = is_needed() && turns::untimed(|| twins.iter_mut().all(Auditor::wake));
+        let ending = if started { self.work(&mut twins, desk, lanes) } else { Ok(()) };
+        twins.iter_mut().for_each(Auditor::refresh_facts);
+        turns::untimed(|| twins.iter_mut().for_each(Auditor::release));
+        (twins, ending)
+    }
+
+    fn work<F: FnMut(&Entry, Vec<Audited>)>(
+        &self,
+        auditors: &mut [Auditor],
+        desk: &Mutex<Desk<F>>,
+        lanes: usize,
+    ) -> Result<(), Interrupted> {
+        let batches = std::iter::from_fn(|| lock(desk).waiting.pop_front());
+        let mut groups = batches.flat_map(shard::by_reference);
+        groups.try_for_each(|group| self.audit(auditors, group, desk, lanes))
+    }
+
+    /// Audits cases that share a reference, as one of `lanes`.
+    fn audit<F: FnMut(&Entry, Vec<Audited>)>(
+        &self,
+        auditors: &mut [Auditor],
+        group: &[Entry],
+        desk: &Mutex<Desk<F>>,
+        lanes: usize,
+    ) -> Result<(), Interrupted> {
+        let start = Instant::now();
+        let prepared = match self.make_room(auditors, group, self.memory / lanes as u64) {
+            Ok(()) => Prepared::new(&group[0].case, self.files),
+            Err(_) if lanes > 1 => {
+                lock(desk).put_off.push(group.to_vec());
+                return Ok(());
+            }
+            Err(need) => Err(format!(
+                "needs {need} bytes of host memory, over the --memory limit of {}",
+                text::bytes(self.memory)
+            )),
+        };
+        auditors.iter_mut().for_each(|auditor| auditor.timers.add("reference", start));
+        let mut put_off = Vec::new();
+        for entry in group {
+            if signals::interrupted() {
+                return Err(Interrupted);
+            }
+            let audit = |auditor: &mut Auditor| match &prepared {
+                Ok(prepared) => auditor.audit(entry, self.modes, prepared, &mut |_, _| {}),
+                Err(reason) => Ok(skipped(entry, reason)),
+            };
+            let audited: Vec<_> = auditors.iter_mut().map(audit).collect::<Result<_, _>>()?;
+            // A crash may not come again, so it is never traded for a second try.
+            let is_cramped = audited.iter().any(|side| side.lacked_memory);
+            if lanes > 1 && is_cramped && !audited.iter().any(Audited::has_crash) {
+                put_off.push(entry.clone());
+            } else {
+                (lock(desk).finished)(entry, audited);
+            }
+        }
+        lock(desk).put_off.extend((!put_off.is_empty()).then_some(put_off));
+        Ok(())
+    }
+
+    /// Ends workers that keep too much from larger cases. Fails with the bytes that the group needs.
+    fn make_room(&self, auditors: &mut [Auditor], group: &[Entry], room: u64) -> Result<(), u64> {
+        let Footprint { prepared, per_worker } = Footprint::of(&group[0].case, self.on_host);
+        let libraries = if self.on_host { 0 } else { LIBRARY_BYTES };
+        let need = prepared + auditors.len() as u64 * (libraries + per_worker);
+        let excess = |auditor: &Auditor| (auditor.held_bytes() as u64).saturating_sub(per_worker);
+        if need > room {
+            return Err(need);
+        }
+        if need + auditors.iter().map(excess).sum::<u64>() > room {
+            auditors.iter_mut().filter(|auditor| excess(auditor) > 0).for_each(Auditor::release);
+        }
+        Ok(())
     }
 }
 

@@ -35,8 +35,10 @@ impl Mode {
 pub enum Failure {
     /// The mode refuses this case.
     Unsupported(String),
-    /// It does not fit in memory. The reason gives the bytes it needs.
+    /// It is left out, or could never fit. The reason gives the bytes it needs.
     Skipped(String),
+    /// It does not fit in the memory that is free now.
+    NoMemory(String),
     /// It accepted the case and then failed. The worker is replaced.
     Crashed(String),
     /// The installation is at fault, so the audit is incomplete.
@@ -47,6 +49,7 @@ impl Failure {
     pub fn reason(&self) -> &str {
         let (Self::Unsupported(reason)
         | Self::Skipped(reason)
+        | Self::NoMemory(reason)
         | Self::Crashed(reason)
         | Self::Broken(reason)) = self;
         reason

@@ -165,6 +165,12 @@ impl Case {
         pairs
     }
 
+    /// Whether the two differ only in their inputs' values and places, so that one worker's plans
+    /// serve many such cases.
+    pub fn shares_plans(&self, other: &Self) -> bool {
+        (&self.problem, self.pass, self.dtype) == (&other.problem, other.pass, other.dtype)
+    }
+
     /// Whether one set of inputs and one reference serve both cases.
     pub fn shares_reference(&self, other: &Self) -> bool {
         *self == Self { placement: self.placement.clone(), ..other.clone() }

@@ -42,6 +42,9 @@ pub struct Selection {
     /// Host memory to stay within, such as 16G. Larger cases are skipped [default: half of what is free]
     #[arg(long, value_name = "SIZE", value_parser = fields::bytes)]
     pub memory: Option<u64>,
+    /// The most cases in progress at once [default: on a GPU one a core, up to 16, as memory allows]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=64))]
+    pub jobs: Option<u8>,
 }
 
 impl Selection {
@@ -84,6 +87,7 @@ impl Selection {
             shard: self.shard,
             targets: cudnns.iter().map(target).collect(),
             memory: self.memory.unwrap_or_else(audit::default_memory_limit),
+            jobs: self.jobs.map(usize::from),
             journal: outputs.first().map(|report| Journal::path_for(report)),
             resume: self.resume,
         })

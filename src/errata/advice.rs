@@ -103,7 +103,7 @@ fn row(block: &Block, cost: &Cost) -> [String; 4] {
 fn way_around(group: &Group) -> Vec<String> {
     let worst = group.worst();
     let setting = SETTINGS.iter().find(|(pattern, _)| text::glob(pattern, &worst.result.mode));
-    let (mode, operation) = (text::excerpt(group.mode()), group.operation());
+    let (mode, operation) = (text::excerpt(&group.mode()), group.operation());
     let (verdict, inputs) = (worst.result.verdict, some_of(&group.inputs(), 3));
     let head = format!("  {mode}, {operation}: {verdict} on {inputs}");
     let advice = setting.map(|entry| entry.1.to_owned()).into_iter().chain(worst.remedy());

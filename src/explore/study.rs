@@ -11,7 +11,7 @@ use super::model::{Cause, Curve, Fault, Profile, Study, Sweep};
 use super::repro::Workshop;
 use super::variant::Variant;
 use super::{notes, words};
-use crate::report::{ModeResult, Verdict};
+use crate::report::ModeResult;
 
 /// Failing stretches that are probed for each mode, the nearest first.
 const MOST_BREACHES: usize = 6;
@@ -132,7 +132,10 @@ fn witnesses(
         for breach in curves.flat_map(|curve| breaches(sweep.start, fails, curve)) {
             let Some(variant) = axis.variant(base, breach.at) else { continue };
             let trigger = format!("{} = {}", sweep.axis, words::value(breach.at));
-            found.push((breach.distance, variant, trigger));
+            // Of two that are about as near, a linear input gives the plainer evidence.
+            let linear = base.case.op().linear_in(base.case.pass);
+            let is_linear = matches!(axis, Axis::Scale(name, _) if linear.contains(name));
+            found.push((breach.distance + if is_linear { 0.0 } else { 0.5 }, variant, trigger));
         }
     }
     found.sort_by(|a, b| a.0.total_cmp(&b.0));

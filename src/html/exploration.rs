@@ -64,7 +64,8 @@ fn study(study: &Study) -> Json {
 
 fn suspect(study: &Study, profile: &Profile) -> Json {
     let failing = words::curves(study, &profile.mode).filter(|(_, curve)| curve.fails());
-    let envelopes: Vec<_> = failing.map(|(sweep, curve)| (&sweep.title, words::envelope(sweep, curve))).collect();
+    let envelopes: Vec<_> =
+        failing.map(|(sweep, curve)| (&sweep.title, words::envelope(sweep, curve))).collect();
     let verdicts = profile.faults.iter().map(|fault| fault.verdict);
     json!({
         "mode": profile.mode,

@@ -31,7 +31,8 @@ struct Scale {
 impl Scale {
     fn over(values: impl Iterator<Item = f64>, ends: [f64; 2]) -> Self {
         let decades = values.map(f64::log10).filter(|decade| decade.is_finite());
-        let [low, high] = decades.fold([f64::MAX, f64::MIN], |[low, high], d| [low.min(d), high.max(d)]);
+        let [low, high] =
+            decades.fold([f64::MAX, f64::MIN], |[low, high], d| [low.min(d), high.max(d)]);
         let low = low.min(high.max(0.0)).floor();
         Self { decades: [low, high.ceil().max(low + 1.0)], ends }
     }
@@ -44,13 +45,16 @@ impl Scale {
 
     fn ticks(self) -> Vec<Json> {
         let [low, high] = self.decades.map(|decade| decade as i32);
-        let step = [1, 2, 3, 5, 10, 20].into_iter().find(|step| (high - low) / step <= 6).unwrap_or(50);
+        let step =
+            [1, 2, 3, 5, 10, 20].into_iter().find(|step| (high - low) / step <= 6).unwrap_or(50);
         let label = |power| match power {
             -2..=3 => 10f64.powi(power).to_string(),
             _ => format!("1e{power}"),
         };
         let powers = (low..=high).filter(|power| power % step == 0);
-        powers.map(|power| json!({ "at": self.place(10f64.powi(power)), "label": label(power) })).collect()
+        powers
+            .map(|power| json!({ "at": self.place(10f64.powi(power)), "label": label(power) }))
+            .collect()
     }
 }
 
@@ -62,10 +66,13 @@ struct Series<'a> {
 }
 
 fn series(study: &Study) -> Vec<Series<'_>> {
-    let own_lines = study.modes.iter().filter(|profile| profile.explored && profile.same_bits_as.is_none());
-    let (sound, failing): (Vec<_>, Vec<_>) = own_lines.partition(|profile| words::is_sound(study, profile));
+    let own_lines =
+        study.modes.iter().filter(|profile| profile.explored && profile.same_bits_as.is_none());
+    let (sound, failing): (Vec<_>, Vec<_>) =
+        own_lines.partition(|profile| words::is_sound(study, profile));
     let label = |profile: &Profile| {
-        let twins = study.modes.iter().filter(|other| other.same_bits_as.as_ref() == Some(&profile.mode));
+        let twins =
+            study.modes.iter().filter(|other| other.same_bits_as.as_ref() == Some(&profile.mode));
         let name = crate::text::excerpt(&profile.mode);
         match twins.count() {
             0 => name,
@@ -75,7 +82,9 @@ fn series(study: &Study) -> Vec<Series<'_>> {
     let styled = [(failing, 0), (sound, STYLES / 2)].into_iter().flat_map(|(profiles, first)| {
         (0..).zip(profiles).map(move |(i, profile)| (profile, first + i % (STYLES / 2)))
     });
-    styled.map(|(profile, style)| Series { mode: &profile.mode, label: label(profile), style }).collect()
+    styled
+        .map(|(profile, style)| Series { mode: &profile.mode, label: label(profile), style })
+        .collect()
 }
 
 /// What `envelope.svg` draws. `caption` has a string for each line above the legend.
@@ -95,7 +104,8 @@ pub fn figure(study: &Study, sweeps: &[&Sweep], columns: usize, caption: &[Strin
 
     let points = sweeps.iter().flat_map(|sweep| &sweep.curves).flat_map(|curve| &curve.points);
     let ratios = points.map(|point| point.budget_ratio.0).filter(|ratio| ratio.is_finite());
-    let error = Scale::over(ratios.map(|ratio| ratio.clamp(0.01, 1e10)).chain([0.1, 100.0]), [BOTTOM, TOP]);
+    let error =
+        Scale::over(ratios.map(|ratio| ratio.clamp(0.01, 1e10)).chain([0.1, 100.0]), [BOTTOM, TOP]);
     let panel = |(i, sweep): (usize, &&Sweep)| {
         let ats = sweep.curves.iter().flat_map(|curve| &curve.points).map(|point| point.at);
         let along = Scale::over(ats, [LEFT, RIGHT]);
@@ -134,7 +144,8 @@ fn line(curve: &Curve, series: &Series, along: Scale, error: Scale) -> Json {
     let mark = |point: &Point| {
         let (x, y) = place(point);
         let (at, size) = (words::value(point.at), rough(point.relative_error.0));
-        let hint = format!("{} at {at}: {}, {} is off by {size}", curve.mode, point.verdict, point.output);
+        let hint =
+            format!("{} at {at}: {}, {} is off by {size}", curve.mode, point.verdict, point.output);
         json!({ "x": x, "y": y, "verdict": point.verdict.min(Verdict::Destroying), "hint": hint })
     };
     let marks: Vec<_> = curve.points.iter().map(mark).collect();

@@ -38,7 +38,8 @@ impl Table {
         let outputs = result.outputs.iter().map(|output| {
             let element = output.worst_element.as_ref().filter(|_| output.verdict.is_flagged());
             let element = element.map(|element| {
-                let (index, actual, expected) = (&element.index, element.actual.0, element.expected.0);
+                let (index, actual, expected) =
+                    (&element.index, element.actual.0, element.expected.0);
                 format!("{index:?} is {actual:.6e}, not {expected:.6e}")
             });
             let (name, verdict) = (self.text(&output.name), self.text(output.verdict.name()));
@@ -70,7 +71,8 @@ impl Table {
 
     /// Adds to the last row what a diff knows of it.
     pub fn compare(&mut self, kind: Option<Kind>, detail: &str, sides: [Option<Side>; 2]) {
-        let texts = [kind.map_or("", Kind::title), detail, sides[0].map_or("", |old| old.verdict.name())];
+        let texts =
+            [kind.map_or("", Kind::title), detail, sides[0].map_or("", |old| old.verdict.name())];
         let texts = texts.map(|text| self.text(text));
         let errors = sides.map(|side| side?.relative_error.map(short));
         if let Some(Json::Array(row)) = self.rows.last_mut() {
@@ -84,14 +86,18 @@ impl Table {
 }
 
 fn facts(result: &ModeResult) -> Vec<String> {
-    let labelled = |label: &str, value: &str| (!value.is_empty()).then(|| format!("{label}: {value}"));
+    let labelled =
+        |label: &str, value: &str| (!value.is_empty()).then(|| format!("{label}: {value}"));
     let flagged = |holds: bool, fact: &str| holds.then(|| fact.to_owned());
     let facts = [
         result.reason.clone(),
         labelled("Waived", result.waived.as_deref().unwrap_or_default()),
         flagged(result.default_pick, "cuDNN's default pick"),
         flagged(result.used, "Your job uses this mode"),
-        flagged(result.arithmetic == Arithmetic::Tf32, "Declares TF32 operands, which widens its budget"),
+        flagged(
+            result.arithmetic == Arithmetic::Tf32,
+            "Declares TF32 operands, which widens its budget",
+        ),
         flagged(result.deterministic == Some(false), "Its bits differ from run to run"),
         flagged(result.overflow_flag == Some(true), "cuDNN reported an overflow"),
         labelled("Same bits as", result.same_bits_as.as_deref().unwrap_or_default()),

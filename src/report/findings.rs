@@ -53,7 +53,7 @@ impl Section {
 #[derive(Clone, Copy, Debug)]
 pub struct Finding<'a> {
     pub result: &'a ModeResult,
-    /// The fastest `ok` mode that is most like it: the same arithmetic, the same back end.
+    /// The fastest `ok` mode that is most like it: the same arithmetic, back end and API.
     pub sound: Option<&'a ModeResult>,
     /// The fastest `ok` mode that the case allows.
     pub fastest: Option<&'a ModeResult>,
@@ -68,7 +68,8 @@ impl<'a> Finding<'a> {
         });
         let time = |other: &ModeResult| other.time_us.unwrap_or(f64::INFINITY);
         let distance = |other: &ModeResult| {
-            (other.arithmetic != result.arithmetic, other.backend() != result.backend())
+            let api = other.is_engine() != result.is_engine();
+            (other.arithmetic != result.arithmetic, other.backend() != result.backend(), api)
         };
         let sound = (usable.clone())
             .min_by(|a, b| distance(a).cmp(&distance(b)).then(time(a).total_cmp(&time(b))));
@@ -196,13 +197,17 @@ impl<'a> Group<'a> {
 
     /// The mode's full name if all findings share it, and otherwise the part that they share.
     /// Stored tensors go by their file's name.
-    pub fn mode(&self) -> &'a str {
+    pub fn mode(&self) -> String {
         let worst = self.worst().result;
         if worst.is_bundle() {
-            return &worst.case;
+            return worst.case.clone();
         }
-        let alike = self.findings.iter().all(|finding| finding.result.mode == worst.mode);
-        if alike { &worst.mode } else { worst.base_mode() }
+        let modes = || self.findings.iter().map(|finding| &finding.result.mode);
+        let is_shared = |part: &&str| modes().all(|mode| mode.split('+').any(|own| own == *part));
+        if worst.is_engine() && modes().any(|mode| *mode != worst.mode) {
+            return worst.base_mode().to_owned();
+        }
+        worst.mode.split('+').filter(is_shared).collect::<Vec<_>>().join("+")
     }
 
     /// The op, with the pass if all findings share it.

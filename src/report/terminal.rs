@@ -95,7 +95,7 @@ fn allot(groups: &[Group], mut room: usize) -> Vec<Detail> {
 
 fn full(report: &Report, group: &Group) -> Vec<String> {
     let worst = group.worst();
-    let (verdict, mode) = (worst.result.verdict, text::excerpt(group.mode()));
+    let (verdict, mode) = (worst.result.verdict, text::excerpt(&group.mode()));
     let mut head = format!("  {verdict:<10}  {mode}, {}", group.operation());
     if !worst.result.is_bundle() {
         head += &format!(": {}", group.extent());
@@ -120,7 +120,7 @@ fn brief(group: &Group) -> [String; 5] {
     let tail: String = [sound, layer, risk].into_iter().flatten().collect();
     [
         format!("{:<10}", worst.result.verdict),
-        text::excerpt(group.mode()),
+        text::excerpt(&group.mode()),
         group.operation(),
         if worst.result.is_bundle() { String::new() } else { group.extent() },
         text::excerpt(&worst.symptom()) + &tail,

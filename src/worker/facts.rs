@@ -28,6 +28,7 @@ pub struct GpuFacts {
     pub compute_capability: String,
     pub cuda: String,
     pub visible: usize,
+    pub free_bytes: u64,
 }
 
 impl Facts {
@@ -43,6 +44,16 @@ impl Facts {
             format!("the custom kernels cannot be audited: {e}. To leave them out, give --modes 'cudnn/*'")
         });
         [gpu, cudnn, nvrtc].into_iter().flatten().collect()
+    }
+
+    /// Adds what a later look, or another worker of the same setup, has found.
+    pub fn merge(&mut self, other: Self) {
+        self.libraries.extend(other.libraries);
+        self.libraries.sort();
+        self.libraries.dedup();
+        if matches!(other.cudnn, Some(Err(_))) {
+            self.cudnn = other.cudnn;
+        }
     }
 
     /// Notes the NVIDIA libraries among `files` that can change a result.

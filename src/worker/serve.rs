@@ -1,5 +1,6 @@
 //! The child's end of a worker.
 
+use std::cell::OnceCell;
 use std::io::{self, BufRead, BufReader};
 use std::os::fd::{AsFd, RawFd};
 use std::os::unix::net::UnixStream;
@@ -20,6 +21,9 @@ use crate::case::Case;
 use crate::errata::Errata;
 use crate::tensor::{Tensor, Tensors};
 
+/// Threads that compile and build plans. Most of that is serial, and each needs a cuDNN handle.
+const GPU_WORKER_THREADS: usize = 4;
+
 /// Serves orders on the socket that is standard input, until it closes.
 pub fn serve(arena: RawFd) -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -27,6 +31,12 @@ pub fn serve(arena: RawFd) -> io::Result<()> {
     let Some(setup) = link.receive::<Setup>()? else { return Ok(()) };
     // SAFETY: the parent left this descriptor open for this process alone.
     let mut arena = unsafe { Arena::adopt(arena) }?;
+    if setup.gpu.is_some() {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        let _ = rayon::ThreadPoolBuilder::new()
+            .num_threads(threads.min(GPU_WORKER_THREADS))
+            .build_global();
+    }
     let (bench, backends) = Backends::open(&setup);
     let mut server = Server { link, setup, bench: bench.as_ref(), backends };
 
@@ -154,6 +164,7 @@ fn open_gpu(ordinal: usize, setup: &Setup) -> Attempt<(Bench, GpuFacts)> {
         compute_capability: format!("{major}.{minor}"),
         cuda: gpu.cuda_version()?,
         visible: cuda::device_count()?,
+        free_bytes: gpu.free_bytes()?,
     };
     Ok((Bench::new(gpu, &setup.settings)?, facts))
 }
@@ -206,20 +217,21 @@ impl Server<'_> {
             floor.inputs.iter().map(|input| &inputs[input.1.clone()]).collect();
         let mut outputs = floor.split_outputs(outputs);
         let listing = self.list(case, request);
-        let needs_gpu = listing.modes.iter().any(|mode| !host::offers(&mode.name));
-        let stage =
-            self.bench.filter(|_| needs_gpu).map(|bench| Stage::new(bench, case, inputs.clone()));
         self.link.send(&listing)?;
 
+        // Staging launches kernels, so it waits for the first run, when the GPU is this worker's to use.
+        let staged = OnceCell::new();
         let mut last_stage = None;
         loop {
             match self.link.receive()? {
                 Some(Order::Run { mode }) => {
                     let backend =
                         self.backends.on_gpu().find(|backend| mode.starts_with(backend.0));
-                    last_stage =
-                        stage.as_ref().and_then(|s| s.as_ref().ok()).filter(|_| backend.is_some());
-                    self.link.send(&match (backend, &stage) {
+                    let stage = (self.bench.filter(|_| backend.is_some())).map(|bench| {
+                        staged.get_or_init(|| Stage::new(bench, case, inputs.clone()))
+                    });
+                    last_stage = stage.and_then(|stage| stage.as_ref().ok());
+                    self.link.send(&match (backend, stage) {
                         (Some((_, backend)), Some(Ok(stage))) => {
                             stage.run(|stage| backend.run(&mode, stage))
                         }

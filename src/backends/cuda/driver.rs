@@ -17,7 +17,7 @@ impl From<DriverError> for Failure {
         let text = error.error_string().map(|s| s.to_string_lossy()).unwrap_or_default();
         let reason = format!("{:?} ({text})", error.0);
         match error.0 {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Self::Skipped(reason),
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Self::NoMemory(reason),
             _ => Self::Crashed(reason),
         }
     }
@@ -76,10 +76,7 @@ pub struct Gpu {
 #[derive(Clone, Copy, Debug)]
 pub enum Arg<'a> {
     Pointer(u64),
-    I64(i64),
     U64(u64),
-    I32(i32),
-    F32(f32),
     /// A struct by value, made only of 64-bit integers.
     Struct(&'a [i64]),
 }
@@ -133,6 +130,10 @@ impl Gpu {
         Ok(self.context.compute_capability()?)
     }
 
+    pub fn free_bytes(&self) -> Attempt<u64> {
+        Ok(result::mem_get_info()?.0 as u64)
+    }
+
     pub fn multiprocessors(&self) -> Attempt<usize> {
         Ok(self.context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize)
     }
@@ -180,8 +181,10 @@ impl Gpu {
         match unsafe { result::malloc_sync(bytes.max(1)) } {
             Ok(address) => Ok(Buffer { address, bytes, _context: self.context.clone() }),
             Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => {
-                let free = text::bytes(result::mem_get_info()?.0 as u64);
-                Err(Failure::Skipped(format!("needs {bytes} bytes of GPU memory, {free} are free")))
+                let (free, total) = result::mem_get_info()?;
+                let kind = if bytes > total { Failure::Skipped } else { Failure::NoMemory };
+                let free = text::bytes(free as u64);
+                Err(kind(format!("needs {bytes} bytes of GPU memory, {free} are free")))
             }
             Err(error) => Err(error.into()),
         }
@@ -243,9 +246,7 @@ impl Gpu {
         let address = |arg: &Arg| -> *const c_void {
             match arg {
                 Arg::Pointer(value) | Arg::U64(value) => std::ptr::from_ref(value).cast(),
-                Arg::I64(value) => std::ptr::from_ref(value).cast(),
-                Arg::I32(value) => std::ptr::from_ref(value).cast(),
-                Arg::F32(value) => std::ptr::from_ref(value).cast(),
+
                 Arg::Struct(fields) => fields.as_ptr().cast(),
             }
         };

@@ -15,6 +15,7 @@ const POISON: u16 = 0xffff;
 const ALIGNMENT: usize = 512;
 /// Free allocations that are kept, since allocating costs more than most modes do.
 const POOL: usize = 48;
+const POOL_BYTES: usize = 2 << 30;
 
 /// Device memory between two guard bands.
 struct Guarded {
@@ -62,7 +63,8 @@ impl Bench {
 
     fn allocate(&self, bytes: usize) -> Attempt<Buffer> {
         let mut pool = self.pool.borrow_mut();
-        let fitting = (0..pool.len()).filter(|&i| pool[i].bytes >= bytes);
+        let sizes = bytes..=bytes.saturating_mul(4).max(1 << 26);
+        let fitting = (0..pool.len()).filter(|&i| sizes.contains(&pool[i].bytes));
         if let Some(best) = fitting.min_by_key(|&i| pool[i].bytes) {
             return Ok(pool.remove(best));
         }
@@ -75,9 +77,11 @@ impl Bench {
     /// Without guard bands nothing is reused, so that compute-sanitizer sees each buffer's true size.
     fn release(&self, guarded: impl IntoIterator<Item = Guarded>) {
         let mut pool = self.pool.borrow_mut();
-        pool.extend(guarded.into_iter().map(|g| g.buffer).filter(|b| b.bytes < 1 << 32));
-        let excess = if self.guard == 0 { pool.len() } else { pool.len().saturating_sub(POOL) };
-        pool.drain(..excess);
+        pool.extend(guarded.into_iter().map(|g| g.buffer).filter(|b| b.bytes <= POOL_BYTES));
+        let most = if self.guard == 0 { 0 } else { POOL };
+        while pool.len() > most || pool.iter().map(|b| b.bytes).sum::<usize>() > POOL_BYTES {
+            pool.remove(0);
+        }
     }
 
     fn bands(&self, guarded: &Guarded) -> [Span; 2] {
@@ -122,7 +126,7 @@ impl<'a> Stage<'a> {
         let mut place = |slot: Slot| {
             number += 1;
             match bench.guarded(&slot.name, number, slot.offset * slot.dtype.size(), slot.bytes()) {
-                Err(Failure::Skipped(_)) => Err(Failure::Skipped(format!(
+                Err(Failure::Skipped(_) | Failure::NoMemory(_)) => Err(Failure::NoMemory(format!(
                     "the case's tensors need {total} bytes of GPU memory, which are not free"
                 ))),
                 guarded => Ok((slot, guarded?)),

@@ -41,6 +41,7 @@ fn needed_parts(major: u32) -> [&'static [&'static str]; 2] {
 pub struct Api {
     pub(super) table: Table,
     library: Library,
+    take_error: Option<unsafe extern "C" fn(*mut u8, usize)>,
     /// Major, minor and patch.
     pub version: [i32; 3],
     /// Why convolution and the graph API cannot be used.
@@ -69,8 +70,15 @@ impl Api {
             std::mem::forget(open(path));
         }
         let library = open(&installation.library)?;
-        let mut api =
-            Self { table: Table::of(&library), library, version: [0; 3], without_engines };
+        // SAFETY: the field has the call's signature.
+        let take_error = unsafe { library.get("cudnnGetLastErrorString") }.ok().map(|f| *f);
+        let mut api = Self {
+            table: Table::of(&library),
+            library,
+            take_error,
+            version: [0; 3],
+            without_engines,
+        };
         let mut version = [0; 3];
         for (property, part) in (0..).zip(&mut version) {
             // SAFETY: the pointer is to a live integer.
@@ -123,16 +131,21 @@ impl Api {
         Err(kind_of(status)(format!("{call}: {}", self.explain(status))))
     }
 
+    /// Takes cuDNN 9's message for this thread. Calls that succeed may leave one too.
+    pub(super) fn last_error(&self) -> [u8; 160] {
+        let mut message = [0; 160];
+        if let Some(take) = self.take_error {
+            // SAFETY: the message is cut to leave the buffer's last NUL.
+            unsafe { take(message.as_mut_ptr(), message.len() - 1) };
+        }
+        message
+    }
+
     fn explain(&self, status: i32) -> String {
         type Name = unsafe extern "C" fn(i32) -> *const c_char;
-        type Detail = unsafe extern "C" fn(*mut u8, usize);
-        let mut detail = [0u8; 160];
-        // SAFETY: the types are the two signatures. The name is a static C string, and the detail,
-        // which only cuDNN 9 has, is cut to leave the buffer's last NUL.
+        let detail = self.last_error();
+        // SAFETY: the type is the call's signature, and the name is a static C string.
         let name = unsafe {
-            if let Ok(get) = self.library.get::<Detail>("cudnnGetLastErrorString") {
-                get(detail.as_mut_ptr(), detail.len() - 1);
-            }
             let name = self.library.get::<Name>("cudnnGetErrorString").map(|get| get(status));
             name.ok()
                 .filter(|name| !name.is_null())
@@ -154,7 +167,7 @@ fn kind_of(status: i32) -> fn(String) -> Failure {
         // Not initialised, version mismatch, or a missing prerequisite, even though 9 files some
         // of these under "not supported".
         1 | 11 | 14 | 1001 | 1002 | 1008 | 3005 | 3006 | 3008 | 3009 => Failure::Broken,
-        2 | 4003 | 4004 => Failure::Skipped,
+        2 | 4003 | 4004 => Failure::NoMemory,
         // A bad parameter is how many calls refuse a case.
         3 | 6 | 9 | 2000..4000 => Failure::Unsupported,
         _ => Failure::Crashed,

@@ -35,6 +35,7 @@ macro_rules! calls {
             pub unsafe fn $name(&self, $($argument: $type),*) -> Attempt {
                 let missing = || Failure::Broken(format!("this cuDNN has no {}", stringify!($name)));
                 let function = self.table.$name.ok_or_else(missing)?;
+                self.last_error();
                 // SAFETY: the caller's.
                 self.check(stringify!($name), unsafe { function($($argument),*) })
             }

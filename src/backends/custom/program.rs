@@ -25,8 +25,6 @@ pub(super) use kernel_file;
 
 /// Bytes of a vectorised load.
 const VECTOR_BYTES: usize = 16;
-/// Kernels that are compiled side by side.
-const MOST_AT_ONCE: usize = 16;
 
 /// One variant of one kernel.
 #[derive(Clone, Debug)]
@@ -112,7 +110,7 @@ impl Library {
             .filter(|member| {
                 !self.images.contains_key(&key(member)) && seen.insert(member.header())
             })
-            .take(rayon::current_num_threads().min(MOST_AT_ONCE))
+            .take(rayon::current_num_threads())
             .collect();
         let capability = gpu.compute_capability()?;
         let compile = |member: &Program| self.nvrtc.compile_own(&member.source(), capability);

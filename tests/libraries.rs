@@ -107,6 +107,22 @@ fn a_gpu_out_of_memory_skips_the_case_and_keeps_the_others() {
 }
 
 #[test]
+fn lanes_give_the_results_of_one_worker_even_where_memory_is_short() {
+    let folder = stubs();
+    let shapes: Vec<_> = (1..=12).map(|rows| [rows * 100, 1000]).collect();
+    folder.write("c.toml", CONFIG.replace("[[4, 50]]", &format!("{shapes:?}")));
+    run(&folder, &format!("{RUN} --jobs 1"), &[]).exits(0);
+    let alone = folder.json("r.json")["results"].clone();
+    let lanes = format!("{RUN} --jobs 4 --memory 8G");
+    run(&folder, &lanes, &[("STUB_BUSY", "busy")]).exits(0);
+    assert!(folder.path("busy").exists());
+    let on_gpu = |all: &Value| all.as_array().unwrap()[10..].to_vec();
+    assert_eq!(on_gpu(&folder.json("r.json")["results"]), on_gpu(&alone));
+
+    run(&folder, &lanes, &[("STUB_FAULT", "abort")]).exits(1).says("12 ok, 12 crashed");
+}
+
+#[test]
 fn a_missing_or_mismatched_part_is_incomplete() {
     let folder = stubs();
     run(&folder, RUN, &[("STUB_MISMATCH", "1")]).exits(3).says("Ops sub-library does not match");

@@ -60,6 +60,16 @@ fn a_listed_case_reruns_without_its_config() {
 }
 
 #[test]
+fn a_case_too_large_for_a_lane_runs_alone() {
+    let folder = Folder::new();
+    folder
+        .write("c.toml", "[[softmax]]\nshapes = [[4, 9], [5, 9], [100, 1000]]\ninputs = 'normal'");
+    let run = "run --config c.toml --device host --jobs 8 --memory";
+    folder.run(&format!("{run} 20M")).exits(0).says("18 ok");
+    folder.run(&format!("{run} 2M")).exits(3).says("12 ok").says("over the --memory limit");
+}
+
+#[test]
 fn what_is_not_audited_never_passes() {
     let folder = small();
     folder.run("run --config c.toml --modes cudnn/*").exits(3).says("nothing was selected");

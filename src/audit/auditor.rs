@@ -51,6 +51,9 @@ impl From<Lost> for Stop {
     }
 }
 
+/// A mode's runs, each with its result.
+type Runs = Vec<(Run, ModeResult)>;
+
 /// One case in progress.
 struct Hearing<'a> {
     case: &'a Case,
@@ -222,7 +225,7 @@ impl Auditor {
         hearing: &mut Hearing,
         modes: &[Mode],
         blank: impl Fn(&Mode) -> ModeResult,
-    ) -> Result<Vec<Attempt<Vec<(Run, ModeResult)>>>, Interrupted> {
+    ) -> Result<Vec<Attempt<Runs>>, Interrupted> {
         let version = self.facts.cudnn.clone().and_then(Result::ok).unwrap_or_default();
         let admit = |mode: &Mode| match &self.errata {
             Some(errata) if errata.blocks(hearing.case, &mode.name, &version) => {

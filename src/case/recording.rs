@@ -11,8 +11,10 @@ use crate::tensor::bundle::Bundle;
 use crate::tensor::{Dtype, Layout, dims_text};
 use crate::text;
 
+type Keys = (&'static [(&'static str, &'static str)], &'static [&'static str]);
+
 /// Per op, the parameters of the contract with their defaults, then further ones that are read.
-const PARAMETERS: [(&str, (&[(&str, &str)], &[&str])); 4] = [
+const PARAMETERS: [(&str, Keys); 4] = [
     (
         "batchnorm",
         (

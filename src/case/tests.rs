@@ -25,7 +25,7 @@ fn seeded_inputs_keep_their_bits() {
     ];
     assert_eq!(
         digests.map(|problem| format!("{:016x}", digest(problem))),
-        ["", "", "", "", "", ""]
+        ["eb761192098934cc", "fe4a734b4fd303ad", "feb7cabb75d4fdad", "97320c106ff3eaa5", "3bf011b576c33ab9", "c4efefe18daac465"]
     );
 }
 

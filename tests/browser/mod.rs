@@ -35,7 +35,11 @@ impl Browser {
         let is_root = profile.path().metadata().unwrap().uid() == 0;
         // It reads descriptor 3 and writes descriptor 4.
         let mut child = Command::new("sh")
-            .args(["-c", r#"exec "${CHROMIUM:-chromium}" "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1"#, "sh"])
+            .args([
+                "-c",
+                r#"exec "${CHROMIUM:-chromium}" "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1"#,
+                "sh",
+            ])
             .args(FLAGS)
             .args(is_root.then_some("--no-sandbox"))
             .arg(format!("--user-data-dir={}", profile.path().display()))
@@ -43,8 +47,10 @@ impl Browser {
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        let (input, output) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()));
-        let mut browser = Self { child, input, output, session: None, events: Vec::new(), _profile: profile };
+        let (input, output) =
+            (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()));
+        let mut browser =
+            Self { child, input, output, session: None, events: Vec::new(), _profile: profile };
         let target = browser.call("Target.createTarget", json!({ "url": "about:blank" }));
         let attach = json!({ "targetId": target["targetId"], "flatten": true });
         browser.session = Some(browser.call("Target.attachToTarget", attach)["sessionId"].clone());
@@ -84,7 +90,8 @@ impl Browser {
     }
 
     pub fn evaluate(&mut self, expression: &str) -> Value {
-        let mut reply = self.call("Runtime.evaluate", json!({ "expression": expression, "returnByValue": true }));
+        let mut reply = self
+            .call("Runtime.evaluate", json!({ "expression": expression, "returnByValue": true }));
         assert!(reply["exceptionDetails"].is_null(), "{expression}: {reply}");
         reply["result"]["value"].take()
     }
@@ -124,7 +131,8 @@ impl Browser {
                 let url = event["params"]["request"]["url"].as_str().unwrap();
                 event["params"]["type"] != "Document" && !url.starts_with("data:")
             }
-            method => ["Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded"].contains(&method),
+            method => ["Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded"]
+                .contains(&method),
         };
         self.events.iter().filter(is_complaint).cloned().collect()
     }

@@ -1,6 +1,8 @@
 // A stand-in for the CUDA driver whose "device memory" is the heap, for faults that a real GPU
 // does not have on demand. STUB_DRIVER is its version, STUB_INIT the status of cuInit, and
-// STUB_MEMORY the largest allocation.
+// STUB_MEMORY the largest allocation. STUB_BUSY names a file: the first process to create it finds
+// the memory taken, for as many allocations as one case tries.
+#include <fcntl.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,11 +32,15 @@ int cuDeviceGet(int *device) { *device = 0; return 0; }
 int cuDeviceGetName(char *name) { strcpy(name, "Stub GPU"); return 0; }
 int cuDeviceGetAttribute(int *value) { *value = 9; return 0; }
 int cuEventElapsedTime(float *milliseconds) { *milliseconds = 0.01f; return 0; }
-int cuMemGetInfo_v2(size_t *free, size_t *total) { *free = *total = 1 << 20; return 0; }
+int cuMemGetInfo_v2(size_t *free, size_t *total) { *free = *total = (size_t)80 << 30; return 0; }
 int cuMemFree_v2(void *memory) { free(memory); return 0; }
 
 int cuMemAlloc_v2(void **memory, size_t bytes) {
     const int out_of_memory = 2;
+    static int refusals;
+    const char *busy = getenv("STUB_BUSY");
+    if (busy && bytes > 1 << 20 && open(busy, O_CREAT | O_EXCL, 0600) >= 0) refusals = 2;
+    if (refusals > 0 && refusals--) return out_of_memory;
     if (bytes > (size_t)setting("STUB_MEMORY", 1 << 30)) return out_of_memory;
     return posix_memalign(memory, 512, bytes);
 }

@@ -14,7 +14,7 @@ if [[ ${1:-} == --task ]]; then
     shards=$2 folder=$3
     shift 3
     # A task that Slurm preempted and started again goes on from its journal.
-    if ((${SLURM_RESTART_COUNT:-0} > 0)); then
+    if ((${SLURM_RESTART_COUNT:-0} > 0)) && [[ " $* " != *" --resume "* ]]; then
         set -- "$@" --resume
     fi
     exec "$bnaudit" run "$@" --shard "$SLURM_ARRAY_TASK_ID/$shards" \
@@ -27,9 +27,13 @@ if (($# < 2)) || [[ ! $1 =~ ^[1-9][0-9]*$ ]]; then
 fi
 shards=$1 folder=$2
 shift 2
+if [[ " $* " == *" --out"[\ =]* ]]; then
+    echo "error: every task would write the same --out. Convert $folder/report.json with \`bnaudit report\`" >&2
+    exit 2
+fi
 
-# A bad flag or config fails here, before it waits in the queue.
-"$bnaudit" run "$@" --list >/dev/null
+# A bad flag or config fails here, before it waits in the queue. --resume needs an --out.
+"$bnaudit" run "$@" --list --out "$folder/report.json" >/dev/null
 
 mkdir -p "$folder"
 reports=()

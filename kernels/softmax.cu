@@ -2,9 +2,9 @@
 //
 // `depth` threads share a row, and `lanes` neighbouring rows lie side by side in a warp, so that
 // loads are coalesced whichever axis is the contiguous one. Rows may start at any address.
-
-// Loads that a thread has in flight, per tensor.
-constexpr int BATCH = 8;
+//
+// BATCH is the number of loads that a thread has in flight, per tensor. WIDE says that a whole
+// block shares one contiguous row, which makes the distance between those loads a constant.
 
 struct Args {
     // x, or y for the backward pass.
@@ -24,7 +24,7 @@ struct Share {
         i64 team = (i64)blockIdx.x * (blockDim.x / span) + threadIdx.x / span;
         i64 row = team * lanes + threadIdx.x % lanes, first = threadIdx.x % span / lanes;
         start = (row / a.inner * a.length + first) * a.inner + row % a.inner;
-        step = a.depth * a.inner;
+        step = WIDE ? THREADS : a.depth * a.inner;
         count = row < a.rows ? (a.length - first + a.depth - 1) / a.depth : 0;
     }
 

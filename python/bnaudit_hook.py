@@ -65,6 +65,7 @@ class Layer:
     layout: str
     parameters: dict[str, Any] = field(default_factory=dict)
     tensors: dict[str, Tensor] = field(default_factory=dict)
+    awaits_gradients: bool = False
 
     def keep(self, **tensors: Tensor | None) -> None:
         """Copies tensors to the host before anything changes them in place."""
@@ -130,6 +131,7 @@ class Recording:
         if y.grad_fn is not None and re.search(NODES[op][0], y.grad_fn.name()):
             # A node's gradients are its own: those of x and w also sum their other uses.
             y.grad_fn.register_hook(layer.keep_gradients)
+            layer.awaits_gradients = True
         elif y.requires_grad:
             self.left_out[name] = "only its gradients, which autograd does not expose"
         return y
@@ -267,8 +269,11 @@ def record(
 
 def _write(recording: Recording, folder: Path) -> None:
     saved = [layer for layer in recording.layers if layer.tensors]
+    for layer in saved:
+        if layer.awaits_gradients and "dy" not in layer.tensors:
+            recording.left_out[layer.name] = "only its gradients: no backward() in the `with` block"
     notes = [f"left out: {name}: {reason}" for name, reason in recording.left_out.items()]
-    config = [f"notes = {json.dumps(notes, indent=2, ensure_ascii=False)}"]
+    config = ['knobs = "default"', f"notes = {json.dumps(notes, indent=2, ensure_ascii=False)}"]
     for number, layer in enumerate(saved):
         plain = re.sub(r"[^A-Za-z0-9_.]", "-", layer.name)[-100:]
         file = f"{number:03}-{plain}.safetensors"

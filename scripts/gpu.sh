@@ -6,10 +6,11 @@
 #   scripts/gpu.sh STEP...      those steps from target/gpu; needs a GPU, but no Rust
 #
 # CUDNN_PATH is the cuDNN to audit (default: that of python3's PyTorch) and OLD_CUDNN the one that
-# the gate starts from (default: the loader's). REPORTS is the folder to write to.
+# the gate starts from (default: the loader's). REPORTS is the folder to write to, and LIMIT the
+# seconds that one command may take.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
-STEPS=(default engines huge custom explore gate models incidents full real errata sanitizers tests speed)
+STEPS=(default engines huge custom explore gate reruns ci models incidents full real errata sanitizers tests speed)
 BIN=$PWD/target/gpu
 REPORTS=${REPORTS:-reports}
 export BNAUDIT_BIN=$BIN/bnaudit PYTHONUNBUFFERED=1
@@ -28,9 +29,16 @@ build() {
 audit() {
     local name=$1
     shift
-    echo "\$ bnaudit ${*//$REPORTS/reports}" | sed "s|$OLD_CUDNN|\$OLD_CUDNN|; s|$CUDNN_PATH|\$CUDNN_PATH|" >"$REPORTS/$name.txt"
-    timeout -k 5 "${LIMIT:-600}" bnaudit "$@" >>"$REPORTS/$name.txt"
+    {
+        echo "\$ bnaudit $*"
+        timeout -k 15 "${LIMIT:-600}" bnaudit "$@"
+    } | without_paths >"$REPORTS/$name.txt"
     [ $? -le 1 ]
+}
+
+without_paths() {
+    sed -u "s|$OLD_CUDNN|\$OLD_CUDNN|g; s|$CUDNN_PATH|\$CUDNN_PATH|g; s|$REPORTS/|reports/|g; s|$BIN/||g; s|$PWD/||g
+        s|$scratch/||g; s|$(command -v python3)|python3|g"
 }
 
 suite() { audit "$1" run --suite "$1" --out "$REPORTS/$1.json.gz"; }
@@ -39,28 +47,46 @@ config() { audit "$1" run --config "configs/$1.toml" --out "$REPORTS/$1.json.gz"
 step_default() { suite default; }
 step_engines() { config engines; }
 step_huge() {
-    audit huge run --out "$REPORTS/huge.json.gz" \
+    audit huge run --suite incidents --out "$REPORTS/huge.json.gz" \
         --case op=conv,shape=1x16x124x1282x722,filter=16x16x1x3x3,dtype=bf16
 }
 step_custom() { config custom-speed && config custom; }
 step_explore() {
+    rm -rf "$REPORTS/repros"
     audit persistent explore --case op=batchnorm,shape=32x64x56x56,pass=backward --repros "$REPORTS/repros" \
-        --out "$REPORTS/persistent.json" --out "$REPORTS/persistent.svg" --out "$REPORTS/persistent.html"
+        --out "$REPORTS/persistent.json" --out "$REPORTS/persistent.svg" --out "$REPORTS/persistent.html" &&
+        audit engine-17 explore --modes 'cudnn/*' \
+            --case op=conv,shape=16x32x28x28,filter=64x32x5x5,padding=2,pass=backward-filter
 }
 step_gate() { audit gate gate --old "$OLD_CUDNN" --new "$CUDNN_PATH" --out "$REPORTS/gate.json.gz"; }
+step_reruns() {
+    cp "$REPORTS/default.json.gz" "$scratch/1.json.gz" || return
+    for run in 2 3 4 5; do
+        timeout -k 5 "${LIMIT:-600}" bnaudit run --suite default --fail-on never --out "$scratch/$run.json.gz" >/dev/null || return
+    done
+    local status=0
+    for old in 1 2 3 4 5; do
+        for new in $(seq 5 | grep -v $old); do
+            (cd "$scratch" && bnaudit diff "$old.json.gz" "$new.json.gz") >"$scratch/diff" || { status=1 && cat "$scratch/diff"; }
+            echo "run $old against run $new: $(tail -n 1 "$scratch/diff")"
+        done
+    done >"$REPORTS/reruns.txt"
+    return $status
+}
+step_ci() { audit ci run --config configs/ci.toml && tail -n 1 "$REPORTS/ci.txt" | grep -q ^PASSED; }
 step_models() { suite resnext101 && suite r2plus1d; }
 step_incidents() { suite incidents; }
 step_full() { suite full; }
-step_real() { scripts/real-tensors.sh "$BNAUDIT_BIN" "$REPORTS" >/dev/null; }
+step_real() { timeout -k 5 "${LIMIT:-600}" scripts/real-tensors.sh "$BNAUDIT_BIN" "$REPORTS" >/dev/null; }
 step_errata() {
     {
-        echo "\$ python3 scripts/check_errata.py bnaudit OUTDIR"
-        python3 scripts/check_errata.py "$BNAUDIT_BIN" "$scratch/errata" | sed "s|$scratch/errata|OUTDIR|g"
-    } >"$REPORTS/errata.txt"
+        echo "\$ python3 scripts/check_errata.py bnaudit errata"
+        timeout -k 5 "${LIMIT:-600}" python3 scripts/check_errata.py "$BNAUDIT_BIN" "$scratch/errata"
+    } | without_paths >"$REPORTS/errata.txt"
 }
 step_sanitizers() {
     for tool in memcheck racecheck; do
-        set -- --target-processes all --error-exitcode 9 --tool $tool bnaudit run --config configs/custom-exact.toml
+        set -- --target-processes all --error-exitcode 9 --tool $tool bnaudit run --config configs/custom-exact.toml --jobs 1
         echo "\$ compute-sanitizer $*"
         timeout -k 5 "${LIMIT:-600}" compute-sanitizer "$@" || return
     done >"$REPORTS/sanitizers.txt"
@@ -68,7 +94,7 @@ step_sanitizers() {
 step_tests() {
     local status=0
     for test in "$BIN"/test-*; do
-        "$test" --ignored gpu_ || status=1
+        timeout -k 5 "${LIMIT:-600}" "$test" --ignored gpu_ --test-threads 3 || status=1
     done >"$REPORTS/tests.txt"
     return $status
 }

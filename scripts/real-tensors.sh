@@ -20,13 +20,14 @@ cd "$scratch"
 # Findings are what this is for, so exit 1 is no failure.
 audit() {
     echo "\$ bnaudit $1"
-    "$bnaudit" "$@" || [ $? -eq 1 ]
+    eval "\"\$bnaudit\" $1" || [ $? -eq 1 ]
 }
 
 {
     python3 "$models" record r2plus1d --folder tensors --ops batchnorm
-    audit check tensors/*.safetensors --out "$out/real-tensors-check.json.gz"
-    audit run --config tensors/bundles.toml --modes 'cudnn/*' --out "$out/real-tensors.json.gz"
+    audit "check tensors/*.safetensors"
+    audit "run --config tensors/bundles.toml --modes 'cudnn/*' --out real-tensors.json.gz"
+    cp real-tensors.json.gz "$out"
     python3 - "$out/real-tensors.json.gz" <<'PYTHON'
 import collections, gzip, json, sys
 

@@ -2,6 +2,8 @@
 
 /// Bytes of a config or waiver file.
 pub const CONFIG_BYTES: u64 = 16 << 20;
+/// Values in one, counted by their commas, equals signs and brackets.
+pub const CONFIG_VALUES: usize = 500_000;
 /// Bytes of a report, after decompression.
 pub const REPORT_BYTES: u64 = 2 << 30;
 /// Bytes of a bundle.
@@ -15,4 +17,4 @@ pub const CONV_PARAMETER: usize = 1 << 20;
 /// Cases that one config may expand to.
 pub const CASES: usize = 200_000;
 /// Magnitude of a fill's parameters. Budgets square products of two values in f64.
-pub const FILL_MAGNITUDE: f64 = 1e60;
+pub const FILL_MAGNITUDE: std::ops::RangeInclusive<f64> = 1e-60..=1e60;

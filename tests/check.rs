@@ -146,3 +146,13 @@ fn a_config_runs_every_mode_on_a_bundles_tensors() {
     folder.write("job/c.toml", format!("[[softmax]]\nbundles = '{}'", path.display()));
     folder.run("run --config job/c.toml --list").exits(2).says("holds batchnorm");
 }
+
+#[test]
+fn the_rerun_command_finds_its_file_and_a_bundle_beyond_the_memory_is_no_pass() {
+    let path = "tests/data/recorded/softmax-fast-f32-plus100.safetensors";
+    let check = |flags: &[&str]| {
+        common::Ran::of(common::bnaudit().args(["check", path]).args(flags).output().unwrap())
+    };
+    check(&[]).exits(1).says(&format!("$ bnaudit check {path}"));
+    check(&["--memory", "1K"]).exits(3).says("over the --memory limit");
+}

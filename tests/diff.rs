@@ -216,3 +216,18 @@ fn waivers_cover_regressions_within_their_bounds() {
     diff_reports(&old, &new, "", "[[waivers]]\nmode = '*'").exits(2).says("reason");
     diff_reports(&old, &new, "", "[[waivers]]\nmode = '*'\nreason = ' '").exits(2).says("is empty");
 }
+
+#[test]
+fn a_stray_write_is_a_regression_even_in_a_mode_that_was_destroying() {
+    let stray =
+        [ok("gemm"), with(destroying("fft"), json!({ "reason": "wrote past the end of dw" }))];
+    diff(&[ok("gemm"), destroying("fft")], &stray).exits(1);
+    diff(&stray, &stray).exits(0);
+}
+
+#[test]
+fn a_wider_budget_does_not_hide_an_error_that_grew() {
+    let outputs = [output("dw", "ok", 5e-6, 0.01)];
+    let tf32 = with(ok("gemm"), json!({ "arithmetic": "tf32", "outputs": outputs }));
+    diff(&[ok("gemm")], &[tf32]).exits(1);
+}

@@ -271,6 +271,8 @@ fn bad_input_is_refused_and_missing_work_is_incomplete() {
         .run(&format!("{softmax} --modes host/*,host/typo"))
         .exits(3)
         .says("host/typo does not run");
+    folder.run("run --device host --case op=softmax,shape=4x9 --out r.json").exits(0);
+    folder.run("explore r.json --modes hots/*").exits(3).says("hots/*");
     folder.run(&format!("{softmax} --memory 100")).exits(3).says("--memory");
 }
 

@@ -242,3 +242,35 @@ fn only_all_shards_of_one_audit_merge() {
     }
     folder_with(&shard(1)).run("report r.json").exits(2).says("missing shards: 2/2");
 }
+
+#[test]
+fn policy_flags_change_only_their_own_part_of_a_stored_policy() {
+    let mut stored = report(&[default_pick(ok("engine-1")), degraded("fft")]);
+    stored["environment"]["threshold"] = json!({ "fail_on": "degraded", "fail_scope": "default" });
+    let folder = folder_with(&stored);
+    folder.run("report r.json --judge").exits(0);
+    folder.run("report r.json --fail-scope all").exits(1);
+    folder.run("report r.json --fail-scope all --fail-on destroying").exits(0);
+}
+
+#[test]
+fn a_waiver_takes_any_spelling_and_normal_means_only_normal_inputs() {
+    let folder = folder_with(&report(&[destroying("fft")]));
+    let case = "dtype=FP32, layout=channels_first, inputs=normal,";
+    folder
+        .write("w.toml", format!("[[waivers]]\nmode = 'cuDNN/FFT'\ncase = '{case}'\nreason = 'r'"));
+    folder.run("report r.json --waivers w.toml").exits(0);
+    for more in ["dy.std=1e-10", "bundle=real.safetensors"] {
+        let harsh = with(destroying("fft"), json!({ "case": format!("{CASE},{more}") }));
+        folder.write("r.json", report(&[harsh]).to_string());
+        folder.run("report r.json --waivers w.toml").exits(1);
+    }
+}
+
+#[test]
+fn a_mode_that_is_ok_only_by_declaring_tf32_is_no_remedy() {
+    let timed = |result, time_us: f64| with(result, json!({ "time_us": time_us }));
+    let as_bad = with(judged("fft+tensor-op", "ok", 6e-4), json!({ "arithmetic": "tf32" }));
+    let results = [timed(degraded("fft+fma"), 2.0), timed(as_bad, 1.0), timed(ok("gemm"), 3.0)];
+    folder_with(&report(&results)).run("report r.json").says("fastest ok mode: cudnn/gemm");
+}

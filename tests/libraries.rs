@@ -74,12 +74,14 @@ fn a_faulty_mode_costs_one_result() {
         ("error", "crashed", "status 5000", 1),
         ("refuse", "unsupported", "status 3000", 0),
         ("idle", "destroying", r#""nan_count":200"#, 1),
+        ("idle-then-refuse", "destroying", r#""nan_count":200"#, 1),
         ("overrun", "destroying", "wrote past the end of y", 1),
         ("underrun", "destroying", "wrote before the start of y", 1),
         ("input", "destroying", "changed its input x", 1),
         ("second-run", "destroying", r#""deterministic":false"#, 1),
     ] {
-        run(&folder, RUN, &[("STUB_FAULT", fault)]).exits(code);
+        let ran = run(&folder, RUN, &[("STUB_FAULT", fault)]).exits(code);
+        assert_eq!(ran.stdout.contains("$ bnaudit run --cudnn cudnn --case"), code == 1);
         let fast = result(&folder, "cudnn/fast");
         assert!(fast["verdict"] == verdict && fast.to_string().contains(detail), "{fault}: {fast}");
         assert_eq!(result(&folder, "cudnn/accurate")["verdict"], "ok", "{fault}");

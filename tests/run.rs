@@ -79,8 +79,42 @@ fn what_is_not_audited_never_passes() {
     folder.run(&format!("run --device host --case {nan}")).exits(3).says("NaN everywhere");
     folder.write("c.toml", format!("{SMALL}[[softmax]]\nshapes = [4]\nmodes = 'cudnn/*'"));
     folder.run("run --config c.toml").exits(3).says("no mode was judged");
+    folder.run("run --config c.toml --modes *").exits(3).says("no mode was judged");
+    for typo in ["cudn/*", "host/two-pas"] {
+        folder.write("c.toml", format!("{SMALL}modes = ['host/*', 'cudnn/*', '{typo}']"));
+        folder.run("run --config c.toml").exits(3).says(&format!("the config's {typo}"));
+    }
+    folder.write("c.toml", format!("{SMALL}[[softmax]]\nshapes = [4]\nused = 'host/two-pass'"));
+    folder
+        .write("c.toml", folder.read("c.toml").replace("dtypes", "used = 'host/two-pass'\ndtypes"));
+    folder.run("run --config c.toml --fail-scope used").exits(3).says("with no verdict");
     folder.write("c.toml", "device = 'host'");
     folder.run("run --config c.toml").exits(3).says("no cases");
+}
+
+#[test]
+fn shards_do_not_hide_a_pattern_that_matches_nothing() {
+    let folder = small();
+    for i in 1..=2 {
+        let flags = format!("--modes host/*,hots/* --shard {i}/2 --out {i}.json");
+        folder.run(&format!("run --config c.toml {flags}")).exits(0);
+    }
+    folder.run("report 1.json 2.json --judge").exits(3).says("hots/*");
+}
+
+#[test]
+fn an_incomplete_audit_keeps_the_older_report_and_its_own_finished_cases() {
+    let folder = Folder::new();
+    folder.write("c.toml", format!("{SMALL}[[softmax]]\nshapes = [100, 1000]\ninputs = 'normal'"));
+    folder.run("run --config c.toml --out r.json").exits(0);
+    let whole = folder.read("r.json");
+    for _ in 0..2 {
+        folder.run("run --config c.toml --memory 2M --out r.json").exits(3);
+        assert_eq!(folder.json("r.json")["complete"], false);
+        assert_eq!(folder.read("previous-r.json"), whole);
+    }
+    assert!(folder.read("r.json.journal").contains("op=batchnorm"));
+    folder.run("run --config c.toml --resume --out r.json").exits(0);
 }
 
 #[test]
@@ -88,7 +122,11 @@ fn bad_input_is_refused_before_any_work() {
     let folder = small();
     folder.write("typo.toml", SMALL.replace("dtypes", "dtpyes"));
     folder.write("c.json", r#"{"softmax": {"shapes": [4]}}"#);
+    folder.write("long.toml", format!("{SMALL}seeds = [{}]", "1,".repeat(600_000)));
+    folder.write("j.json.journal", SMALL);
     for (arguments, message) in [
+        ("run --config long.toml", "500,000 values"),
+        ("run --config j.json.journal --out j.json", "would overwrite an input"),
         ("run --config typo.toml --out r.json", "typo.toml:5: batchnorm[0].dtpyes"),
         ("run --config absent.toml", "absent.toml: cannot be read"),
         ("run --config /dev/zero", "larger than the limit"),

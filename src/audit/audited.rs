@@ -34,8 +34,15 @@ impl Audited {
         });
     }
 
-    pub(super) fn has_crash(&self) -> bool {
-        self.results.iter().any(|result| result.verdict == Verdict::Crashed)
+    /// A fault may not come again, so a second try never takes the place of the first one's findings.
+    pub(super) fn keep_findings(&mut self, first_try: Self) {
+        for found in first_try.results.into_iter().filter(ModeResult::is_finding) {
+            match self.results.iter_mut().find(|result| result.mode == found.mode) {
+                Some(again) if again.verdict.ran() && again.verdict >= found.verdict => {}
+                Some(again) => *again = found,
+                None => self.results.push(found),
+            }
+        }
     }
 
     pub(super) fn mark_identical_bits(&mut self) {
@@ -60,6 +67,7 @@ pub(super) fn blank_result(entry: &Entry, mode: &Mode) -> ModeResult {
         notes: mode.notes.clone(),
         default_pick: mode.default_pick,
         used: entry.used.contains(&mode.name),
+        calls: entry.calls.filter(|_| entry.used.contains(&mode.name)),
         ..ModeResult::default()
     }
 }

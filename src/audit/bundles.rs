@@ -3,16 +3,20 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use super::bare_environment;
+use super::{Footprint, bare_environment};
 use crate::case::{Case, Pass, Recording};
 use crate::error::{Error, Result};
 use crate::judge::{self, Judge, Region};
-use crate::report::{Environment, ModeResult, OutputResult, Report, SCHEMA, Verdict};
+use crate::report::{Environment, Local, ModeResult, OutputResult, Report, SCHEMA, Verdict};
 use crate::tensor::{Stream, Tensors};
 use crate::text;
 
 /// One result per bundle. `announce` sees each once all of them have been found valid.
-pub fn check_bundles(paths: &[PathBuf], mut announce: impl FnMut(&Recording)) -> Result<Report> {
+pub fn check_bundles(
+    paths: &[PathBuf],
+    memory: u64,
+    mut announce: impl FnMut(&Recording),
+) -> Result<Report> {
     let start = Instant::now();
     let open = |path: &PathBuf| {
         let recording = Recording::open(path)?;
@@ -23,6 +27,13 @@ pub fn check_bundles(paths: &[PathBuf], mut announce: impl FnMut(&Recording)) ->
     let (mut results, mut incomplete) = (Vec::new(), Vec::new());
     for ((recording, stored), case) in recordings.iter().zip(names(paths)) {
         announce(recording);
+        let need = bytes_to_judge(recording, stored);
+        if need > memory {
+            let limit = text::bytes(memory);
+            incomplete
+                .push(format!("{case} needs {need} bytes, over the --memory limit of {limit}"));
+            continue;
+        }
         let tensors = recording.bundle.load(recording.bundle.tensors.keys().map(String::as_str))?;
         let judged: Result<Vec<_>, String> = stored
             .iter()
@@ -52,15 +63,25 @@ pub fn check_bundles(paths: &[PathBuf], mut announce: impl FnMut(&Recording)) ->
             ..ModeResult::default()
         });
     }
+    let shown = paths.iter().map(|path| path.display().to_string());
+    let local =
+        Local { bundles: names(paths).into_iter().zip(shown).collect(), ..Local::default() };
     Ok(Report {
         schema: SCHEMA,
         complete: incomplete.is_empty(),
         incomplete,
         shard: None,
-        environment: Environment { device: "bundle".to_owned(), ..bare_environment() },
+        environment: Environment { device: "bundle".to_owned(), local, ..bare_environment() },
         seconds: [("total".to_owned(), start.elapsed().as_secs_f64())].into(),
         results,
     })
+}
+
+/// The file's tensors, and the inputs and reference of its largest pass.
+fn bytes_to_judge(recording: &Recording, stored: &[(Pass, Vec<String>)]) -> u64 {
+    let case = |pass| Case::plain(recording.problem.clone(), pass, recording.dtype);
+    let passes = stored.iter().map(|&(pass, _)| Footprint::of(&case(pass), false).prepared);
+    recording.bundle.path.metadata().map_or(0, |file| file.len()) + passes.max().unwrap_or(0)
 }
 
 /// Each file's name, with as many of its folders as it takes to tell it from the others.

@@ -14,6 +14,8 @@ pub struct Journal {
     file: Option<File>,
     /// By case id, with an entry per library.
     done: HashMap<String, Vec<Audited>>,
+    /// Whether the file holds no case.
+    is_empty: bool,
 }
 
 impl Journal {
@@ -57,11 +59,16 @@ impl Journal {
             intact += std::mem::take(&mut line).len() as u64;
         }
         file.set_len(intact).map_err(failed)?;
-        let mut journal = Self { path: path.to_owned(), file: Some(file), done };
+        let mut journal =
+            Self { path: path.to_owned(), file: Some(file), is_empty: done.is_empty(), done };
         if intact == 0 {
             journal.append(heading.as_bytes());
         }
         Ok(journal)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.is_empty
     }
 
     /// What an earlier run found for this case.
@@ -72,6 +79,7 @@ impl Journal {
     pub fn record(&mut self, case: &str, audited: &[Audited]) {
         if let Ok(line) = serde_json::to_vec(&(case, audited)) {
             self.append(&line);
+            self.is_empty = false;
         }
     }
 

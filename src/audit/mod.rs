@@ -4,14 +4,16 @@ mod audited;
 mod auditor;
 mod bundles;
 mod coverage;
+mod hearing;
 mod journal;
+mod memory;
 mod prepared;
 mod schedule;
 mod shard;
 mod target;
 mod turns;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -21,7 +23,8 @@ pub use audited::Audited;
 pub use auditor::{Auditor, Interrupted};
 pub use bundles::check_bundles;
 pub use journal::Journal;
-pub use prepared::{Footprint, Prepared, default_memory_limit};
+pub use memory::{Footprint, default_memory_limit};
+pub use prepared::{Prepared, bundle_inputs};
 pub use shard::{parse_shard, select_shard};
 pub use target::{Target, bare_environment};
 
@@ -122,9 +125,8 @@ impl Audit {
         let mut journal = None;
         if auditors.len() == reports.len() {
             journal = self.open_journal(&reports)?;
-            let stopped =
-                self.audit(&entries, &mut auditors, &mut reports, journal.as_mut()).is_err();
-            journal = journal.filter(|_| !stopped);
+            let is_done = self.audit(&entries, &mut auditors, &mut reports, journal.as_mut());
+            journal = journal.filter(|journal| is_done || journal.is_empty());
         } else {
             let idle = reports.iter_mut().filter(|report| report.incomplete.is_empty());
             idle.for_each(|report| {
@@ -132,10 +134,7 @@ impl Audit {
             });
         }
         for report in &mut reports {
-            let mut seen = HashSet::new();
-            report.incomplete =
-                report.incomplete.iter().map(|gap| text::without_paths(gap)).collect();
-            report.incomplete.retain(|gap| seen.insert(gap.clone()));
+            report.incomplete = text::shareable_lines(&report.incomplete);
             report.complete = report.incomplete.is_empty();
             report.seconds.insert("total".to_owned(), start.elapsed().as_secs_f64());
             report
@@ -148,22 +147,20 @@ impl Audit {
 
     fn open_journal(&self, reports: &[Report]) -> Result<Option<Journal>> {
         let Some(path) = &self.journal else { return Ok(None) };
-        let errata =
-            |target: &Target| target.errata.as_ref().and_then(|path| std::fs::read(path).ok());
-        let errata: Vec<_> = self.targets.iter().map(errata).collect();
-        let heading = serde_json::to_string(&(reports, errata)).map_err(Error::incomplete)?;
+        let heading = serde_json::to_string(reports).map_err(Error::incomplete)?;
         Journal::open(path, &heading, self.resume).map(Some)
     }
 
+    /// Returns false if `--resume` would have cases to try.
     fn audit(
         &self,
         entries: &[Entry],
         auditors: &mut [Auditor],
         reports: &mut [Report],
         mut journal: Option<&mut Journal>,
-    ) -> Result<(), Interrupted> {
+    ) -> bool {
         let mut done: BTreeMap<String, Vec<Audited>> = BTreeMap::new();
-        let mut left = Vec::new();
+        let (mut left, mut all_whole) = (Vec::new(), true);
         for entry in entries {
             let id = entry.case.to_string();
             match journal
@@ -186,6 +183,7 @@ impl Audit {
                 // A case with a gap is tried again by `--resume`.
                 let is_whole =
                     audited.iter().all(|side| side.gaps.is_empty() && coverage::looked(side));
+                all_whole &= is_whole || audited.iter().all(|side| side.results.is_empty());
                 if let Some(journal) = journal.as_mut().filter(|_| is_whole) {
                     journal.record(&id, &audited);
                 }
@@ -210,15 +208,16 @@ impl Audit {
                     entries.len()
                 ));
             } else {
-                auditor.refresh_facts();
-                report.environment.libraries.clone_from(&auditor.facts.libraries);
-                report.incomplete.extend(auditor.facts.problems());
                 report.incomplete.extend(coverage::gaps(&cases, &self.modes, self.shard.is_some()));
             }
             report.results.extend(cases.iter().flat_map(|case| case.1.results.clone()));
+            if report.incomplete.is_empty() {
+                report.incomplete = report.unmatched_patterns();
+            }
+            report.environment.libraries.clone_from(&auditor.facts.libraries);
             report.seconds = auditor.timers.0.clone();
         }
-        ending
+        ending.is_ok() && all_whole
     }
 }
 

@@ -5,22 +5,20 @@
 //! an equal share of the memory. A case that does not fit beside the others runs alone at the end.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::audited::blank_result;
-use super::prepared::Footprint;
-use super::{Audited, Auditor, Interrupted, Prepared, shard, turns};
+
+use super::{Audited, Auditor, Footprint, Interrupted, Prepared, shard};
 use crate::backends::{Failure, Mode};
 use crate::config::{Entry, Files};
 use crate::{signals, text};
 
-/// Host memory that CUDA, cuDNN and NVRTC take in a worker.
-const LIBRARY_BYTES: u64 = 1 << 30;
 /// A lane is only opened if each of its workers can have this much host and GPU memory.
-const LEAST_HOST_BYTES: u64 = 2 << 30;
+const LEAST_HOST_BYTES: u64 = 3 << 30;
 const LEAST_GPU_BYTES: u64 = 4 << 30;
 /// Beyond this, lanes only wait for the GPU.
 const MOST_LANES: usize = 16;
@@ -43,6 +41,8 @@ struct Desk<'e, F> {
     waiting: VecDeque<&'e [Entry]>,
     /// Cases with one reference each, to be run alone.
     put_off: Vec<Vec<Entry>>,
+    /// What those that were cut short have shown, by case id.
+    first_tries: HashMap<String, Vec<Audited>>,
     finished: F,
 }
 
@@ -63,7 +63,8 @@ impl Schedule<'_> {
         if lanes > 1 {
             batches.sort_by_cached_key(|batch| Reverse(batch.iter().map(shard::cost).sum::<u64>()));
         }
-        let desk = Mutex::new(Desk { waiting: batches.into(), put_off: Vec::new(), finished });
+        let (put_off, first_tries) = Default::default();
+        let desk = Mutex::new(Desk { waiting: batches.into(), put_off, first_tries, finished });
         let helped = thread::scope(|scope| {
             let open = |number: usize| {
                 let (twins, desk) = (auditors.iter().map(Auditor::twin).collect(), &desk);
@@ -80,6 +81,10 @@ impl Schedule<'_> {
             ending
         });
         helped?;
+        if !lock(&desk).first_tries.is_empty() {
+            // A worker remembers the plans that it had no memory for.
+            auditors.iter_mut().for_each(Auditor::release);
+        }
         let put_off = std::mem::take(&mut lock(&desk).put_off);
         put_off.iter().try_for_each(|group| self.audit(auditors, group, &desk, 1))
     }
@@ -103,10 +108,9 @@ impl Schedule<'_> {
     ) -> (Vec<Auditor>, Result<(), Interrupted>) {
         let is_needed = || !lock(desk).waiting.is_empty() && !signals::interrupted();
         (0..number).take_while(|_| is_needed()).for_each(|_| thread::sleep(STAGGER));
-        let started = is_needed() && turns::untimed(|| twins.iter_mut().all(Auditor::wake));
+        let started = is_needed() && twins.iter_mut().all(Auditor::wake);
         let ending = if started { self.work(&mut twins, desk, lanes) } else { Ok(()) };
-        twins.iter_mut().for_each(Auditor::refresh_facts);
-        turns::untimed(|| twins.iter_mut().for_each(Auditor::release));
+        twins.iter_mut().for_each(Auditor::release);
         (twins, ending)
     }
 
@@ -151,13 +155,15 @@ impl Schedule<'_> {
                 Ok(prepared) => auditor.audit(entry, self.modes, prepared, &mut |_, _| {}),
                 Err(reason) => Ok(skipped(entry, reason)),
             };
-            let audited: Vec<_> = auditors.iter_mut().map(audit).collect::<Result<_, _>>()?;
-            // A crash may not come again, so it is never traded for a second try.
-            let is_cramped = audited.iter().any(|side| side.lacked_memory);
-            if lanes > 1 && is_cramped && !audited.iter().any(Audited::has_crash) {
+            let mut audited: Vec<_> = auditors.iter_mut().map(audit).collect::<Result<_, _>>()?;
+            let (id, desk) = (entry.case.to_string(), &mut *lock(desk));
+            if lanes > 1 && audited.iter().any(|side| side.lacked_memory) {
+                desk.first_tries.insert(id, audited);
                 put_off.push(entry.clone());
             } else {
-                (lock(desk).finished)(entry, audited);
+                let first_try = desk.first_tries.remove(&id).unwrap_or_default();
+                audited.iter_mut().zip(first_try).for_each(|(now, first)| now.keep_findings(first));
+                (desk.finished)(entry, audited);
             }
         }
         lock(desk).put_off.extend((!put_off.is_empty()).then_some(put_off));
@@ -166,10 +172,11 @@ impl Schedule<'_> {
 
     /// Ends workers that keep too much from larger cases. Fails with the bytes that the group needs.
     fn make_room(&self, auditors: &mut [Auditor], group: &[Entry], room: u64) -> Result<(), u64> {
-        let Footprint { prepared, per_worker } = Footprint::of(&group[0].case, self.on_host);
-        let libraries = if self.on_host { 0 } else { LIBRARY_BYTES };
-        let need = prepared + auditors.len() as u64 * (libraries + per_worker);
-        let excess = |auditor: &Auditor| (auditor.held_bytes() as u64).saturating_sub(per_worker);
+        let footprints = || group.iter().map(|entry| Footprint::of(&entry.case, self.on_host));
+        let per_worker = footprints().map(|footprint| footprint.per_worker).max().unwrap_or(0);
+        let prepared = footprints().next().map_or(0, |footprint| footprint.prepared);
+        let need = prepared + auditors.len() as u64 * per_worker;
+        let excess = |auditor: &Auditor| auditor.held_bytes().saturating_sub(per_worker);
         if need > room {
             return Err(need);
         }

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use super::Auditor;
 use crate::backends::Device;
 use crate::backends::cudnn::Installation;
-use crate::config::Suite;
+use crate::config::{Suite, sha256};
 use crate::error::{Error, Result};
 use crate::judge::RULE_VERSION;
-use crate::report::Environment;
+use crate::report::{Environment, Local};
 use crate::text;
 use crate::worker::{Facts, Setup, Worker};
 
@@ -89,6 +89,11 @@ impl Target {
         let gpu = facts.gpu.clone().and_then(Result::ok);
         let variable =
             |name: &&str| Some((name.to_string(), text::without_paths(&std::env::var(name).ok()?)));
+        let device = self.gpu.filter(|&ordinal| ordinal > 0);
+        let flags = [
+            device.map(|ordinal| ["--device".to_owned(), format!("cuda:{ordinal}")]),
+            self.cudnn.as_ref().map(|path| ["--cudnn".to_owned(), path.display().to_string()]),
+        ];
         Environment {
             device: if self.gpu.is_some() { "cuda" } else { "host" }.to_owned(),
             gpu: gpu.as_ref().map(|gpu| gpu.name.clone()),
@@ -99,6 +104,11 @@ impl Target {
             nvrtc: facts.nvrtc.clone().and_then(Result::ok),
             libraries: facts.libraries.clone(),
             variables: VARIABLES.iter().filter_map(variable).collect(),
+            errata: self.errata.as_deref().and_then(|path| sha256(path).ok()),
+            local: Local {
+                flags: flags.into_iter().flatten().flatten().collect(),
+                ..Local::default()
+            },
             ..rest
         }
     }

@@ -83,7 +83,7 @@ impl Tweak {
     fn parse(key: &str, value: &str) -> Result<Self, String> {
         let bounded = || {
             let number = fields::number(value)?;
-            let range = 1.0 / limits::FILL_MAGNITUDE..=limits::FILL_MAGNITUDE;
+            let range = limits::FILL_MAGNITUDE;
             if number == 0.0 || range.contains(&number.abs()) {
                 Ok(number)
             } else {

@@ -25,7 +25,14 @@ fn seeded_inputs_keep_their_bits() {
     ];
     assert_eq!(
         digests.map(|problem| format!("{:016x}", digest(problem))),
-        ["eb761192098934cc", "fe4a734b4fd303ad", "feb7cabb75d4fdad", "97320c106ff3eaa5", "3bf011b576c33ab9", "c4efefe18daac465"]
+        [
+            "eb761192098934cc",
+            "fe4a734b4fd303ad",
+            "feb7cabb75d4fdad",
+            "97320c106ff3eaa5",
+            "3bf011b576c33ab9",
+            "c4efefe18daac465"
+        ]
     );
 }
 
@@ -72,7 +79,7 @@ fn bundles_round_trip_and_damaged_ones_never_panic() {
             )
             .unwrap();
             judged += usize::from(
-                crate::audit::check_bundles(std::slice::from_ref(&path), |_| {}).is_ok(),
+                crate::audit::check_bundles(std::slice::from_ref(&path), 1 << 30, |_| {}).is_ok(),
             );
         }
     }

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 
 use super::output::Outputs;
 use super::policy::PolicyArgs;
-use super::run::conclude;
+use crate::case::fields;
 use crate::error::{Exit, Result};
 use crate::{audit, text};
 
@@ -18,6 +18,9 @@ pub struct Args {
     /// Safetensors files with an op's inputs and outputs, and its parameters as metadata
     #[arg(required = true, value_name = "BUNDLE")]
     bundles: Vec<PathBuf>,
+    /// Host memory to stay within, such as 16G. Larger bundles are not judged [default: half of what is free]
+    #[arg(long, value_name = "SIZE", value_parser = fields::bytes)]
+    memory: Option<u64>,
     #[command(flatten)]
     policy: PolicyArgs,
     #[command(flatten)]
@@ -30,13 +33,14 @@ pub fn execute(args: Args) -> Result<Exit> {
     args.outputs.check(&inputs)?;
     let policy = args.policy.resolve(&[])?;
     let mut defaults = String::new();
-    let report = audit::check_bundles(&args.bundles, |recording| {
+    let memory = args.memory.unwrap_or_else(audit::default_memory_limit);
+    let report = audit::check_bundles(&args.bundles, memory, |recording| {
         if !recording.defaults.is_empty() {
             let path = text::printable(&recording.bundle.path.display().to_string());
             defaults += &format!("{path}: by default {}\n", recording.defaults.join(", "));
         }
     })?;
     let printed = super::print(defaults);
-    let exit = conclude(report, &policy, &args.outputs, None)?;
+    let exit = args.outputs.conclude(report, &policy, None)?;
     printed.map(|()| exit)
 }

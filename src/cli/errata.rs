@@ -43,7 +43,9 @@ enum Level {
 }
 
 fn version(given: &str) -> Result<Version, &'static str> {
-    Version::parse(given).ok_or("write it like 9.19 or 9.19.0")
+    Version::parse(given)
+        .filter(|version| *version != version.cut(1))
+        .ok_or("write it like 9.19 or 9.19.0")
 }
 
 pub fn execute(args: Args) -> Result<Exit> {

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use super::diff::Growth;
-use super::output::Outputs;
+use super::output::{Outputs, settle};
 use super::policy::PolicyArgs;
 use super::selection::Selection;
 use crate::config::Suite;
@@ -83,23 +83,15 @@ pub fn execute(mut args: Args) -> Result<Exit> {
     }
 
     let saved = [
-        Outputs::from(args.save_old).write(old),
-        Outputs::from(args.save_new).write(new),
+        Outputs::from(args.save_old).write_report(old),
+        Outputs::from(args.save_new).write_report(new),
         args.outputs.write(&diff),
     ];
-    let mut failures: Vec<_> = saved.into_iter().filter_map(Result::err).collect();
-    if let Some(journal) = finished.journal.filter(|_| failures.is_empty()) {
+    let written: Result<()> = saved.into_iter().collect();
+    if let Some(journal) = finished.journal.filter(|_| written.is_ok()) {
         journal.remove();
     }
-    failures.extend(super::print(diff::summary(&diff)).err());
-    for error in &failures {
-        super::warn(format_args!("error: {error}"));
-    }
-    Ok(if diff.exit() == Exit::Clean && !failures.is_empty() {
-        Exit::Incomplete
-    } else {
-        diff.exit()
-    })
+    settle(written, &diff::summary(&diff), diff.exit())
 }
 
 fn is_report(path: &Path) -> bool {

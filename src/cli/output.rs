@@ -4,8 +4,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::{fs, iter};
 
+use crate::audit::Journal;
 use crate::error::{Error, Exit, Result};
-use crate::report::{Document, Format, Report};
+use crate::policy::Policy;
+use crate::report::{self, Document, Format, Report};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Outputs {
@@ -30,6 +32,12 @@ impl Outputs {
         for (i, path) in self.out.iter().enumerate() {
             Format::of(path)?;
             check_writable(path, inputs)?;
+            if inputs.iter().any(|input| same_file(input, &Journal::path_for(path))) {
+                return Err(Error::in_file(
+                    path,
+                    "its journal would overwrite an input. Choose another path",
+                ));
+            }
             if self.out[..i].iter().any(|earlier| same_file(earlier, path)) {
                 return Err(Error::in_file(path, "is named twice as an output. Keep one"));
             }
@@ -37,16 +45,39 @@ impl Outputs {
         Ok(())
     }
 
+    /// An incomplete audit must replace an older report, or that would pass for today's. So a
+    /// complete one is first copied to `previous-NAME`.
     pub fn write_report(&self, report: &Report) -> Result<()> {
+        let is_whole_report = |path: &&PathBuf| {
+            !report.complete && path.is_file() && Report::load(path).is_ok_and(|old| old.complete)
+        };
+        for path in self.out.iter().filter(is_whole_report) {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let copy = path.with_file_name(format!("previous-{name}"));
+            write_atomic(&copy, &fs::read(path).map_err(|e| unwritten(&copy, e.to_string()))?)?;
+            super::warn(format_args!("the older, complete report is now {}", copy.display()));
+        }
         self.write(report)
     }
 
-    /// Writes the files and prints the summary. A failure of either does not hide a finding.
-    pub fn deliver(&self, document: &impl Document, summary: &str, exit: Exit) -> Result<Exit> {
-        match self.write(document).and(super::print(summary)) {
-            Err(error) if exit == Exit::Findings => Err(Error { exit, ..error }),
-            done => done.map(|()| exit),
+    /// Applies the policy to a fresh report, and delivers it.
+    pub fn conclude(
+        &self,
+        mut report: Report,
+        policy: &Policy,
+        journal: Option<Journal>,
+    ) -> Result<Exit> {
+        policy.apply(&mut report);
+        let written = self.write_report(&report);
+        if let Some(journal) = journal.filter(|_| written.is_ok()) {
+            journal.remove();
         }
+        settle(written, &report::summary(&report, policy), policy.exit(&report))
+    }
+
+    /// Writes the files and prints the summary.
+    pub fn deliver(&self, document: &impl Document, summary: &str, exit: Exit) -> Result<Exit> {
+        settle(self.write(document), summary, exit)
     }
 
     /// Tries every file, so that one bad disk does not cost the others.
@@ -58,6 +89,14 @@ impl Outputs {
         let failures: Vec<_> =
             self.out.iter().filter_map(|path| write(path).err()).map(|e| e.message).collect();
         if failures.is_empty() { Ok(()) } else { Err(Error::incomplete(failures.join("\n"))) }
+    }
+}
+
+/// Prints the summary. Output that was lost is no clean exit, and does not hide a finding.
+pub fn settle(written: Result<()>, summary: &str, exit: Exit) -> Result<Exit> {
+    match written.and(super::print(summary)) {
+        Err(error) if exit == Exit::Findings => Err(Error { exit, ..error }),
+        done => done.map(|()| exit),
     }
 }
 

@@ -13,8 +13,9 @@ pub struct PolicyArgs {
     fail_on: Option<FailOn>,
 
     /// Which modes may fail: all, cuDNN's default picks, or those that an imported job used
-    #[arg(long, value_name = "SCOPE", ignore_case = true, default_value = "all")]
-    fail_scope: Scope,
+    /// [default: all]
+    #[arg(long, value_name = "SCOPE", ignore_case = true)]
+    fail_scope: Option<Scope>,
 
     /// A TOML or JSON file of [[waivers]]: known faults that do not fail. May be repeated
     #[arg(long, value_name = "FILE")]
@@ -23,13 +24,19 @@ pub struct PolicyArgs {
 
 impl PolicyArgs {
     pub fn resolve(&self, config_waivers: &[Waiver]) -> Result<Policy> {
+        self.on_top_of(Threshold::default(), config_waivers)
+    }
+
+    /// Flags that were not given keep their value in `stored`.
+    pub fn on_top_of(&self, stored: Threshold, config_waivers: &[Waiver]) -> Result<Policy> {
         let mut waivers = config_waivers.to_vec();
         for path in &self.waivers {
             let fresh: Vec<_> =
                 Waiver::load(path)?.into_iter().filter(|w| !waivers.contains(w)).collect();
             waivers.extend(fresh);
         }
-        Ok(Policy::new(Threshold { fail_on: self.fail_on, fail_scope: self.fail_scope }, waivers))
+        let fail_scope = self.fail_scope.unwrap_or(stored.fail_scope);
+        Ok(Policy::new(Threshold { fail_on: self.fail_on.or(stored.fail_on), fail_scope }, waivers))
     }
 
     /// The files that these flags read.
@@ -39,6 +46,6 @@ impl PolicyArgs {
 
     /// Whether any of the flags was given.
     pub fn is_given(&self) -> bool {
-        self.fail_on.is_some() || self.fail_scope != Scope::All || !self.waivers.is_empty()
+        self.fail_on.is_some() || self.fail_scope.is_some() || !self.waivers.is_empty()
     }
 }

@@ -49,7 +49,8 @@ pub fn execute(args: Args) -> Result<Exit> {
     }
 
     let policy = if args.policy.is_given() {
-        let policy = args.policy.resolve(&Waiver::stored_in(&report, paths[0])?)?;
+        let waivers = Waiver::stored_in(&report, paths[0])?;
+        let policy = args.policy.on_top_of(report.environment.threshold, &waivers)?;
         policy.apply(&mut report);
         policy
     } else {

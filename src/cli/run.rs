@@ -2,13 +2,10 @@ use std::path::{Path, PathBuf};
 
 use super::output::Outputs;
 use super::policy::PolicyArgs;
+use super::print;
 use super::selection::Selection;
-use super::{print, warn};
-use crate::audit::Journal;
 use crate::backends::Device;
 use crate::error::{Exit, Result};
-use crate::policy::Policy;
-use crate::report::{self, Report};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -57,29 +54,7 @@ pub fn execute(args: Args) -> Result<Exit> {
     let mut exit = Exit::Incomplete;
     let mut journal = finished.journal;
     for report in finished.reports {
-        exit = conclude(report, &policy, &outputs, journal.take())?;
+        exit = outputs.conclude(report, &policy, journal.take())?;
     }
     notice().map(|()| exit)
-}
-
-/// Applies the policy, writes the files and prints the summary. Neither failure hides the other.
-pub fn conclude(
-    mut report: Report,
-    policy: &Policy,
-    outputs: &Outputs,
-    journal: Option<Journal>,
-) -> Result<Exit> {
-    policy.apply(&mut report);
-    let written = outputs.write_report(&report);
-    if let Some(journal) = journal.filter(|_| written.is_ok()) {
-        journal.remove();
-    }
-    let printed = print(report::summary(&report, policy));
-    match (policy.exit(&report), written.and(printed)) {
-        (Exit::Findings, Err(error)) => {
-            warn(format_args!("error: {error}"));
-            Ok(Exit::Findings)
-        }
-        (exit, delivered) => delivered.map(|()| exit),
-    }
 }

@@ -13,7 +13,7 @@ use std::path::Path;
 
 pub use document::{Document, Step};
 pub use file::ConfigFile;
-pub use files::Files;
+pub use files::{Files, sha256};
 pub use suites::{STARTER, SUITES, suite_text};
 use values::{Kind, One};
 
@@ -76,9 +76,19 @@ pub struct Suite {
     pub source: Vec<String>,
 }
 
+/// A config or waiver file. Parsing takes hundreds of bytes a value, so they are counted first.
+pub fn read_text(path: &Path) -> Result<String> {
+    let text = text::read_file(path, limits::CONFIG_BYTES)?;
+    if text.bytes().filter(|byte| b",=[".contains(byte)).count() > limits::CONFIG_VALUES {
+        let limit = text::count(limits::CONFIG_VALUES, "value");
+        return Err(Error::in_file(path, format!("has more than the limit of {limit}. Split it")));
+    }
+    Ok(text)
+}
+
 impl Suite {
     pub fn load(path: &Path) -> Result<Self> {
-        let text = text::read_file(path, limits::CONFIG_BYTES)?;
+        let text = read_text(path)?;
         let document = Document::parse(&text, &path.display().to_string())?;
         let source = vec!["--config".to_owned(), text::shareable_path(path)];
         Ok(Self { source, ..Self::build(&document, path.parent().unwrap_or(Path::new("")))? })

@@ -17,7 +17,7 @@ type Results<'a> = [&'a ModeResult];
 
 /// The results that were judged or crashed.
 fn ran<'a>(results: &Results<'a>) -> Vec<&'a ModeResult> {
-    results.iter().copied().filter(|result| result.verdict <= Verdict::Crashed).collect()
+    results.iter().copied().filter(|result| result.verdict.ran()).collect()
 }
 
 /// The judged results of one back end.
@@ -141,8 +141,7 @@ impl<'a> Comparison<'a, '_> {
     }
 
     fn gone(&mut self, old: &'a ModeResult, after: &Results<'a>) {
-        let refusal =
-            after.iter().find(|new| new.mode == old.mode && new.verdict > Verdict::Crashed);
+        let refusal = after.iter().find(|new| new.mode == old.mode && !new.verdict.ran());
         let now = refusal.map_or("not offered".into(), |new| state(new));
         self.diff.changes.push(Change::departure(old, format!("was {}, now {now}", old.verdict)));
         if old.verdict.is_judged() {

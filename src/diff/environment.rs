@@ -30,7 +30,8 @@ fn auditor(environment: &Environment) -> Vec<(String, String)> {
         ("bnaudit".to_owned(), environment.bnaudit.clone()),
         ("verdict rule".to_owned(), environment.verdict_rule.to_string()),
     ];
-    own.into_iter().chain(environment.files.clone()).collect()
+    let errata = environment.errata.clone().map(|hash| ("errata file".to_owned(), hash));
+    own.into_iter().chain(errata).chain(environment.files.clone()).collect()
 }
 
 pub fn changes(old: &Environment, new: &Environment) -> Vec<EnvironmentChange> {

@@ -6,8 +6,6 @@ use super::Kind;
 use crate::report::{ModeResult, OutputResult, Report, Verdict};
 use crate::tensor::Dtype;
 
-/// The slice ratio above which an output is over budget.
-const OVER_BUDGET: f64 = 4.0;
 /// How far the error of a non-deterministic mode may move between two runs of one library.
 const NOISE: f64 = 2.0;
 /// An error under this share of its budget is luck, however it compares with an earlier one.
@@ -61,7 +59,11 @@ impl<'a> Rule<'a> {
         let factor = self.factor * if noisy { NOISE } else { 1.0 };
         let (better, worse) = if new.verdict < old.verdict { (new, old) } else { (old, new) };
         let hop = old.verdict != new.verdict && noisy && is_hop(better, worse);
-        if new.verdict > old.verdict && !hop {
+        // A reason on a judged result is a stray write, which no old inaccuracy excuses.
+        let strays = |result: &ModeResult| result.verdict.is_judged() && result.reason.is_some();
+        if new.verdict > old.verdict && !hop
+            || strays(new) && old.verdict.is_judged() && !strays(old)
+        {
             moved(Kind::Regressed, worst(new))
         } else if let Some(output) = worsened(old, new, factor, noisy) {
             moved(Kind::Regressed, Some(output))
@@ -94,7 +96,7 @@ fn worsened<'a>(
         let comparable = is.verdict.is_flagged() && old.arithmetic == new.arithmetic;
         let ratios = growth(was.budget_ratio.0, is.budget_ratio.0, 1.0);
         let errors = growth(was.relative_error.0, is.relative_error.0, least_error(new, is));
-        let negligible = is.budget_ratio.0 < NEGLIGIBLE_RATIO;
+        let negligible = is.budget_ratio.0 < NEGLIGIBLE_RATIO && old.arithmetic == new.arithmetic;
         (!negligible).then_some((if comparable { errors.max(ratios) } else { errors }, is))
     });
     let (most, output) = growths.max_by(|a, b| a.0.total_cmp(&b.0))?;
@@ -130,14 +132,9 @@ fn is_hop(better: &ModeResult, worse: &ModeResult) -> bool {
 }
 
 fn is_near(better: &OutputResult, worse: &OutputResult) -> bool {
-    // Above 1 is over budget, by slice or by element.
-    let excess = |output: &OutputResult| {
-        let element = output.worst_element.as_ref().map_or(0.0, |element| element.limit_ratio.0);
-        element.max(output.budget_ratio.0 / OVER_BUDGET)
-    };
     worse.nan_count <= better.nan_count
         && worse.inf_count <= better.inf_count
         && worse.relative_error.0 <= NOISE * better.relative_error.0
-        && excess(worse) > 1.0
-        && excess(worse) <= NOISE * excess(better)
+        && worse.excess() > 1.0
+        && worse.excess() <= NOISE * better.excess()
 }

@@ -67,7 +67,7 @@ fn in_full(diff: &Diff, group: &Group) -> [String; 3] {
     [
         format!("  {:<7}  {mode}{role}, {operation}: {extent}", group.standing()),
         format!("      {layer}{}{}", change.detail, waiver.unwrap_or_default()),
-        format!("      $ {}", words::rerun(diff.new, change.subject())),
+        format!("      $ {}", words::rerun_here(diff.new, change.subject())),
     ]
 }
 

@@ -67,7 +67,7 @@ impl<'a> Plan<'a> {
     ) -> Self {
         let runs = |case: Vec<&'a ModeResult>| {
             let operation = operation(&case[0].case.parse().ok()?)?;
-            let ran = case.into_iter().filter(|result| result.verdict <= Verdict::Crashed);
+            let ran = case.into_iter().filter(|result| result.verdict.ran());
             let run = |result: &'a ModeResult| {
                 Some(Run { operation, engine: Engine::of(&result.mode)?, result })
             };

@@ -120,7 +120,8 @@ pub fn bundle(lab: &Lab, variant: &Variant, seen: &Seen) -> Option<Vec<u8>> {
         let bytes = bundle::encode(metadata.clone(), &tensors).ok()?;
         let mut file = tempfile::NamedTempFile::new().ok()?;
         file.write_all(&bytes).ok()?;
-        let checked = check_bundles(&[file.path().to_owned()], |_| {}).ok()?.results.pop()?;
+        let checked =
+            check_bundles(&[file.path().to_owned()], u64::MAX, |_| {}).ok()?.results.pop()?;
         let name = &seen.result.worst_output()?.name;
         let output = checked.output(name).filter(|output| output.verdict.is_flagged())?;
         Some(((output.verdict, output.budget_ratio.0.to_bits()), bytes))

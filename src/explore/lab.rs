@@ -5,12 +5,12 @@
 use std::collections::HashMap;
 
 use super::variant::Variant;
-use crate::audit::{Auditor, Footprint, Prepared};
+use crate::audit::{Auditor, Footprint, Prepared, bundle_inputs};
 use crate::case::Case;
 use crate::config::{Entry, Files};
-use crate::judge::{Expected, SLICE_LIMIT};
-use crate::report::{ModeResult, OutputResult, Verdict};
-use crate::tensor::bundle::Bundle;
+use crate::judge::Expected;
+use crate::report::{ModeResult, OutputResult};
+
 use crate::tensor::{Tensor, Tensors};
 use crate::{signals, text};
 
@@ -62,14 +62,8 @@ impl Seen {
     }
 }
 
-/// How many times an output passes its limits, by slice or by element. Above 1 it is flagged.
-pub fn output_excess(output: &OutputResult) -> f64 {
-    let element = output.worst_element.as_ref().map_or(0.0, |element| element.limit_ratio.0);
-    (output.budget_ratio.0 / SLICE_LIMIT).max(element)
-}
-
 pub fn excess(result: &ModeResult) -> f64 {
-    result.outputs.iter().map(output_excess).fold(0.0, f64::max)
+    result.outputs.iter().map(OutputResult::excess).fold(0.0, f64::max)
 }
 
 impl<'a> Lab<'a> {
@@ -80,14 +74,7 @@ impl<'a> Lab<'a> {
                 "it needs more than {limit}. Raise --memory, or use a smaller shape"
             ));
         }
-        let mut real = Tensors::default();
-        if let Some(name) = &case.bundle {
-            let slots = case.input_slots();
-            let names =
-                slots.iter().flat_map(|s| [Some(&*s.name), case.op().derived_from(&s.name)]);
-            let loaded = Bundle::open(&files.path(name)).and_then(|b| b.load(names.flatten()));
-            real = loaded.map_err(|error| error.message)?;
-        }
+        let real = bundle_inputs(case, files)?;
         let (base, drawn) = (Variant::new(case.clone(), &real), case.make_inputs(&real)?);
         Ok(Self { bench, base, real, drawn, known: HashMap::new() })
     }
@@ -154,7 +141,7 @@ impl<'a> Lab<'a> {
             known.extend(results.into_iter().map(|result| (result.mode.clone(), Some(result))));
         }
         let results = modes.iter().filter_map(|mode| known.get(mode)?.clone());
-        let results = results.filter(|result| result.verdict <= Verdict::Crashed).collect();
+        let results = results.filter(|result| result.verdict.ran()).collect();
         self.known.insert(key, known);
         results
     }

@@ -15,7 +15,6 @@ mod study;
 mod variant;
 pub mod words;
 
-use std::collections::HashSet;
 use std::time::Instant;
 
 pub use model::*;
@@ -25,7 +24,7 @@ pub use repro::Files;
 use crate::audit::{self, Target};
 use crate::backends::Settings;
 use crate::error::{Error, Exit, Result};
-use crate::report::{Environment, SCHEMA, Verdict};
+use crate::report::{Environment, SCHEMA};
 use crate::{signals, text};
 use lab::{Bench, Lab};
 use repro::Workshop;
@@ -60,7 +59,7 @@ impl Explorer {
         let mut exploration = Exploration {
             schema: SCHEMA,
             complete: false,
-            incomplete: Vec::new(),
+            incomplete: self.plan.gaps.clone(),
             left_out: self.plan.left_out.clone(),
             environment,
             seconds: 0.0,
@@ -75,9 +74,7 @@ impl Explorer {
             }
             Err(error) => return Err(error),
         };
-        let mut seen = HashSet::new();
-        let gaps = exploration.incomplete.iter().map(|gap| text::without_paths(gap));
-        exploration.incomplete = gaps.filter(|gap| seen.insert(gap.clone())).collect();
+        exploration.incomplete = text::shareable_lines(&exploration.incomplete);
         exploration.complete = exploration.incomplete.is_empty();
         exploration.seconds = (start.elapsed().as_secs_f64() * 1e3).round() / 1e3;
         Ok((exploration, files))
@@ -115,10 +112,11 @@ impl Explorer {
             }
         }
         let files = workshop.finish();
-        bench.auditor.refresh_facts();
+
         exploration.environment =
             Environment { libraries: bench.auditor.facts.libraries, ..environment };
-        (exploration.trials, exploration.incomplete) = (bench.trials, bench.gaps);
+        exploration.trials = bench.trials;
+        exploration.incomplete.extend(bench.gaps);
         Ok(files)
     }
 
@@ -132,7 +130,7 @@ impl Explorer {
         let mut lab = Lab::new(bench, &subject.entry.case, &self.plan.suite.files)?;
         let mut results = lab.survey(&subject.entry, &subject.modes);
         let reason = results.iter().find_map(|result| result.reason.clone());
-        results.retain(|result| result.verdict <= Verdict::Crashed);
+        results.retain(|result| result.verdict.ran());
         for mode in subject.required.iter().filter(|mode| results.iter().all(|r| r.mode != **mode))
         {
             lab.bench.gaps.push(format!("{mode} does not run {} here", subject.entry.case));

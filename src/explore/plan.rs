@@ -19,6 +19,8 @@ pub struct Plan {
     /// The most modes that are swept on one case.
     pub limit: usize,
     pub left_out: Vec<String>,
+    /// Why the exploration cannot be complete.
+    pub gaps: Vec<String>,
 }
 
 pub struct Subject {
@@ -45,7 +47,7 @@ impl Plan {
             required: required.clone(),
         };
         let subjects = suite.entries.iter().map(subject).collect();
-        Ok(Self { suite, subjects, limit, left_out: Vec::new() })
+        Ok(Self { suite, subjects, limit, left_out: Vec::new(), gaps: Vec::new() })
     }
 
     /// The first `limit` flagged modes that match `patterns`, each beside a sound mode.
@@ -60,7 +62,13 @@ impl Plan {
                 "a report of `bnaudit check` has no mode to run again. Give the bundles to `bnaudit run` in a config",
             ));
         }
-        let mut plan = Self { suite, subjects: Vec::new(), limit, left_out: Vec::new() };
+        let is_unmatched = |p: &&String| report.results.iter().all(|r| !text::glob(p, &r.mode));
+        let unmatched = patterns.iter().filter(is_unmatched).map(|pattern| text::excerpt(pattern));
+        let gaps = (unmatched
+            .map(|pattern| format!("the report has no mode that matches {pattern}")))
+        .chain(report.gaps().first().map(|gap| format!("the report is incomplete: {gap}")))
+        .collect();
+        let mut plan = Self { suite, subjects: Vec::new(), limit, left_out: Vec::new(), gaps };
         let (mut taken, mut beyond, mut unfit, mut others) =
             (HashSet::new(), Vec::new(), Vec::new(), 0);
         for group in findings::groups(report) {

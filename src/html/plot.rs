@@ -17,7 +17,7 @@ const BOTTOM: f64 = 232.0;
 const NOT_FINITE: f64 = 24.0;
 const LINE: f64 = 20.0;
 /// The width of a character in the legend, generously.
-const CHARACTER: f64 = 7.6;
+const CHARACTER: f64 = 8.4;
 /// Styles of line in `envelope.svg`: the first half for modes that fail, the rest for sound ones.
 const STYLES: usize = 10;
 

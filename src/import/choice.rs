@@ -74,8 +74,11 @@ impl History {
         let (run, earlier) = (&self.runs[index], &self.runs[..index]);
         let last = index + 1 == self.runs.len();
         // A shorter run is a warm-up: XLA makes those before the trials.
-        let tried = || earlier.iter().any(|other| other.mode == run.mode && other.calls >= trial);
-        if (last || run.calls > trial) && tried() {
+        let own = || earlier.iter().filter(|other| other.mode == run.mode);
+        let tried = || own().any(|other| other.calls >= trial);
+        // A mode that keeps coming back is a layer's, whatever runs between its calls.
+        let recurs = || own().filter(|other| other.calls == trial).nth(1).is_some();
+        if (last || run.calls > trial) && tried() || recurs() {
             run.calls
         } else if last && run.calls > USUAL_TRIAL && earlier.iter().all(|r| r.calls < run.calls) {
             // The last candidate won, so the job's calls follow its trial without a break.
@@ -107,6 +110,7 @@ mod tests {
             ("aabbccccc", "c3", 6, "the last candidate wins"),
             ("abca", "a1", 3, "one call a trial"),
             ("aabbccbbbbaabbccaaa", "a3b4", 12, "tuned twice"),
+            ("abcabcabcabc", "a2b2c2", 6, "three layers of one shape"),
             ("aabbccd", "", 7, "cut off within a trial"),
             ("aabbccdd", "", 8, "cut off after a trial"),
             ("abcdd", "", 5, "cut off after the warm-ups and one trial"),

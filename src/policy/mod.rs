@@ -13,6 +13,7 @@ pub use waiver::Waiver;
 
 use crate::error::Exit;
 use crate::report::{ModeResult, Report, Verdict};
+use crate::text;
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize, JsonSchema,
@@ -79,6 +80,16 @@ impl Threshold {
     /// Why the report cannot pass, whatever its verdicts.
     pub fn gaps(self, report: &Report) -> Vec<String> {
         let mut gaps = report.gaps();
+        // A narrow scope promises an answer for each of its modes.
+        let in_scope =
+            |result: &&ModeResult| self.fail_scope != Scope::All && self.fail_scope.holds(result);
+        let unseen: Vec<_> =
+            report.results.iter().filter(in_scope).filter(|r| !r.verdict.ran()).collect();
+        gaps.extend(unseen.first().map(|first| {
+            let (all, reason) = (text::count(unseen.len(), "result"), first.reason.as_deref());
+            let (mode, case, reason) = (&first.mode, &first.case, reason.unwrap_or_default());
+            format!("--fail-scope has {all} with no verdict, such as {mode} on {case}: {reason}")
+        }));
         // One shard may well hold no result in scope. Merging checks the whole.
         if gaps.is_empty() && report.shard.is_none_or(|shard| shard.count == 1) {
             gaps.extend(self.fail_scope.emptiness(report).map(str::to_owned));

@@ -11,7 +11,8 @@ use super::date::Date;
 use super::version::{Version, VersionRange};
 use crate::error::{Error, Result};
 use crate::report::{ModeResult, Report, Verdict};
-use crate::{limits, text};
+use crate::tensor::{Dtype, Layout};
+use crate::{config, text};
 
 /// A known fault that does not fail. It covers findings, crashes and regressions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -45,7 +46,9 @@ pub struct Waiver {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Ceiling {
+    #[serde(alias = "Degraded", alias = "DEGRADED")]
     Degraded,
+    #[serde(alias = "Destroying", alias = "DESTROYING")]
     Destroying,
 }
 
@@ -65,7 +68,7 @@ const KEYS: [&str; 7] = ["mode", "case", "reason", "cudnn", "expires", "up_to", 
 impl Waiver {
     /// Reads the `waivers` of a TOML or JSON file, which may be a whole config.
     pub fn load(path: &Path) -> Result<Vec<Self>> {
-        let source = text::read_file(path, limits::CONFIG_BYTES)?;
+        let source = config::read_text(path)?;
         let file: Value = if source.trim_start().starts_with('{') {
             serde_json::from_str(&source).map_err(|e| Error::in_file(path, e))?
         } else {
@@ -116,7 +119,9 @@ impl Waiver {
             Some(Ceiling::Destroying) => Verdict::Destroying,
             None => Verdict::Crashed,
         };
-        result.verdict <= worst && text::glob(&self.mode, &result.mode) && self.names_case(result)
+        result.verdict <= worst
+            && text::glob(&self.mode.to_lowercase(), &result.mode)
+            && self.names_case(result)
     }
 
     fn names_case(&self, result: &ModeResult) -> bool {
@@ -124,18 +129,31 @@ impl Waiver {
             "op" => Some(result.op.as_str()),
             "pass" => Some(result.pass.as_str()),
             "name" => result.name.as_deref(),
-            "inputs" => result.field(key).or(Some("normal")),
+            "inputs" if !result.has_real_tensors() && result.fills().next().is_none() => {
+                result.field(key).or(Some("normal"))
+            }
             _ => result.field(key),
         };
         let pair_matches = |pair: &str| {
             pair.split_once('=').is_some_and(|(key, pattern)| {
-                value(key.trim()).is_some_and(|value| text::glob(pattern.trim(), value))
+                let key = key.trim().to_lowercase();
+                value(&key).is_some_and(|value| text::glob(&spelt_as_in_ids(&key, pattern), value))
             })
         };
-        self.case.split(',').all(pair_matches)
+        self.case.trim_end_matches(',').split(',').all(pair_matches)
             || text::glob(&self.case, &result.case)
             || result.name.as_ref().is_some_and(|name| text::glob(&self.case, name))
     }
+}
+
+fn spelt_as_in_ids(key: &str, pattern: &str) -> String {
+    let known = match key {
+        "dtype" => pattern.parse::<Dtype>().ok().map(|dtype| dtype.to_string()),
+        "layout" => pattern.parse::<Layout>().ok().map(|layout| layout.to_string()),
+        "op" | "pass" | "inputs" => Some(text::fold(pattern)),
+        _ => None,
+    };
+    known.unwrap_or_else(|| pattern.trim().to_owned())
 }
 
 impl fmt::Display for Waiver {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use super::words::{self, group_by, tally};
 use super::{Arithmetic, ModeResult, OutputResult, Report, Verdict};
+use crate::judge::SLICE_LIMIT;
 use crate::text::rough;
 
 /// Why a reader should care, the most urgent first.
@@ -63,8 +64,15 @@ impl<'a> Finding<'a> {
     /// `case` are all results of the finding's case.
     pub fn new(result: &'a ModeResult, case: &[&'a ModeResult]) -> Self {
         let tf32_allowed = result.field("tf32") != Some("false");
+        // A mode that is `ok` only under TF32's wider budget is no remedy unless it errs less.
+        let errs_less = |other: &ModeResult| {
+            let pair = result.worst_output().and_then(|own| Some((own, other.output(&own.name)?)));
+            pair.is_none_or(|(own, its)| 2.0 * its.relative_error.0 < own.relative_error.0)
+        };
         let usable = case.iter().copied().filter(|other| {
-            other.verdict == Verdict::Ok && (tf32_allowed || other.arithmetic == Arithmetic::Native)
+            let is_fit = other.arithmetic == Arithmetic::Native
+                || tf32_allowed && (result.arithmetic == Arithmetic::Tf32 || errs_less(other));
+            other.verdict == Verdict::Ok && is_fit
         });
         let time = |other: &ModeResult| other.time_us.unwrap_or(f64::INFINITY);
         let distance = |other: &ModeResult| {
@@ -119,7 +127,7 @@ impl<'a> Finding<'a> {
         let mut line = self.symptom();
         let Some(output) = self.output() else { return line };
         let ratio = output.budget_ratio.0;
-        if ratio > 4.0 && ratio.is_finite() {
+        if ratio > SLICE_LIMIT && ratio.is_finite() {
             line += &format!(" ({}× its budget)", rough(ratio));
         } else if let Some(reason) = output.reason.as_ref().filter(|_| ratio.is_finite()) {
             line += &format!(" ({reason})");
@@ -155,9 +163,8 @@ impl<'a> Finding<'a> {
         if self.result.has_real_tensors() {
             return "real tensors".into();
         }
-        let pairs = self.result.case.split(',');
-        let tweaks = pairs.filter(|pair| pair.split('=').next().is_some_and(|k| k.contains('.')));
-        let parts: Vec<_> = self.result.field("inputs").into_iter().chain(tweaks).collect();
+        let parts: Vec<_> =
+            self.result.field("inputs").into_iter().chain(self.result.fills()).collect();
         if parts.is_empty() { "normal".into() } else { parts.join(" ") }
     }
 }
@@ -241,7 +248,7 @@ pub fn groups(report: &Report) -> Vec<Group<'_>> {
     let mut cases_run = HashMap::new();
     let mut findings = Vec::new();
     for case in report.cases() {
-        let ran = case.iter().filter(|result| result.verdict <= Verdict::Crashed);
+        let ran = case.iter().filter(|result| result.verdict.ran());
         for (key, _) in tally(ran.map(|result| mode_key(result))) {
             *cases_run.entry(key).or_insert(0) += 1;
         }

@@ -39,6 +39,9 @@ impl Report {
             // Every shard repeats the controls, and a missed one is among its gaps.
             whole.results.extend(shard.results.into_iter().filter(|result| !result.control));
         }
+        if whole.incomplete.is_empty() {
+            whole.incomplete = whole.unmatched_patterns();
+        }
         whole.complete = whole.incomplete.is_empty();
         whole.environment.libraries.sort();
         whole.environment.libraries.dedup();
@@ -117,6 +120,8 @@ fn identity(environment: &Environment) -> Vec<(String, String)> {
         ("bnaudit", format!("{} with rule {}", e.bnaudit, e.verdict_rule)),
         ("--modes", format!("{:?}", e.modes)),
         ("--case", format!("{:?}", e.cases)),
+        ("--errata", known(&e.errata)),
+        ("--fail-on or --fail-scope", format!("{:?}", e.threshold)),
         ("config", known(&e.config.as_ref().map(ToString::to_string))),
     ];
     (fixed.into_iter().chain(e.nvrtc.clone().map(|version| ("NVRTC", version))))

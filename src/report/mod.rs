@@ -11,10 +11,12 @@ mod model;
 mod number;
 pub mod overview;
 mod query;
+mod selection;
 mod terminal;
 pub mod words;
 
 pub use format::{Document, Format};
 pub use model::*;
 pub use number::Number;
+pub use selection::NO_SUCH_MODE;
 pub use terminal::summary;

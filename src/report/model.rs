@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Number;
+use crate::judge::SLICE_LIMIT;
 
 /// The version of the report format.
 pub const SCHEMA: u32 = 1;
@@ -29,7 +30,7 @@ pub struct Report {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
     pub environment: Environment,
-    /// Wall-clock seconds of the audit (`total`) and of its phases, which overlap.
+    /// Wall-clock seconds of the audit (`total`), and of its phases added up over all workers.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub seconds: BTreeMap<String, f64>,
     /// Controls first, then the cases in the config's order.
@@ -90,6 +91,20 @@ pub struct Environment {
     /// The SHA-256 of each bundle and kernel that the config names, by relative path.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, String>,
+    /// The SHA-256 of the `--errata` file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub errata: Option<String>,
+    #[serde(skip)]
+    pub local: Local,
+}
+
+/// What a rerun needs on this machine. It holds paths, so only the terminal shows it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Local {
+    /// `--cudnn` and `--device`, where they were given.
+    pub flags: Vec<String>,
+    /// The path of each bundle that was checked, by its `case`.
+    pub bundles: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -141,6 +156,11 @@ impl Verdict {
     /// Whether an output was compared with the reference.
     pub fn is_judged(self) -> bool {
         self <= Self::Destroying
+    }
+
+    /// Whether the mode was judged or crashed.
+    pub fn ran(self) -> bool {
+        self <= Self::Crashed
     }
 
     /// Whether the mode ran and was over budget.
@@ -199,6 +219,9 @@ pub struct ModeResult {
     /// Whether the imported job used this mode.
     #[serde(default, skip_serializing_if = "is_default")]
     pub used: bool,
+    /// How often the imported job ran this case.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calls: Option<u64>,
     /// Whether the config or `--modes` names this mode without a wildcard.
     #[serde(default, skip_serializing_if = "is_default")]
     pub named: bool,
@@ -284,6 +307,14 @@ pub struct OutputResult {
     pub worst_slice: Option<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worst_element: Option<Element>,
+}
+
+impl OutputResult {
+    /// How many times it passes its limits, by slice or by element. Above 1 it is flagged.
+    pub fn excess(&self) -> f64 {
+        let element = self.worst_element.as_ref().map_or(0.0, |element| element.limit_ratio.0);
+        (self.budget_ratio.0 / SLICE_LIMIT).max(element)
+    }
 }
 
 /// The element that is furthest over its limit.

@@ -64,7 +64,7 @@ fn controls(report: &Report) -> Option<String> {
 }
 
 fn verdicts(report: &Report) -> Option<String> {
-    let ran = audited(report).filter(|result| result.verdict <= Verdict::Crashed);
+    let ran = audited(report).filter(|result| result.verdict.ran());
     let mut verdicts = tally(ran.clone().map(|result| result.verdict));
     verdicts.sort();
     let verdicts: Vec<_> = verdicts.iter().map(|(v, n)| format!("{} {v}", thousands(*n))).collect();
@@ -89,8 +89,7 @@ fn not_run(report: &Report, verdict: Verdict) -> Option<String> {
 
 /// Modes that a job used and that gave nothing to judge.
 fn wanted_in_vain(report: &Report) -> Option<String> {
-    let unjudged =
-        audited(report).filter(|result| result.used && result.verdict > Verdict::Crashed);
+    let unjudged = audited(report).filter(|result| result.used && !result.verdict.ran());
     let modes = tally(unjudged.map(|result| result.mode.as_str()));
     let modes: Vec<_> =
         modes.iter().map(|(mode, n)| format!("{mode} ({})", count(*n, "case"))).collect();

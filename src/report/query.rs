@@ -40,6 +40,13 @@ impl ModeResult {
         self.case.split(',').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
     }
 
+    /// The fills that the config changed, such as `dy.std=1e-8`.
+    pub fn fills(&self) -> impl Iterator<Item = &str> {
+        self.case
+            .split(',')
+            .filter(|pair| pair.split('=').next().is_some_and(|key| key.contains('.')))
+    }
+
     /// Whether the inputs are a user's and not drawn from a seed.
     pub fn has_real_tensors(&self) -> bool {
         self.is_bundle() || self.field("bundle").is_some()

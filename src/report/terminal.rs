@@ -108,7 +108,7 @@ fn full(report: &Report, group: &Group) -> Vec<String> {
     let layer = worst.layer().map(|name| text::excerpt(name) + ": ").unwrap_or_default();
     let mut lines = vec![head, format!("      {layer}{}", worst.evidence())];
     lines.extend(worst.remedy().map(|remedy| format!("      {remedy}")));
-    lines.push(format!("      $ {}", words::rerun(&report.environment, worst.result)));
+    lines.push(format!("      $ {}", words::rerun_here(&report.environment, worst.result)));
     lines
 }
 

@@ -1,20 +1,8 @@
 //! Phrases that the formats share.
 
-use super::{Environment, ModeResult};
+use super::{Environment, Local, ModeResult};
 use crate::text;
-
-/// `12,345`.
-pub fn thousands(n: usize) -> String {
-    match n {
-        ..1000 => n.to_string(),
-        _ => format!("{},{:03}", thousands(n / 1000), n % 1000),
-    }
-}
-
-/// `1 case`, `2,000 cases`.
-pub fn count(n: usize, noun: &str) -> String {
-    format!("{} {noun}{}", thousands(n), if n == 1 { "" } else { "s" })
-}
+pub use crate::text::{count, thousands};
 
 /// The first `most` items, and how many more there are.
 pub fn some_of(items: &[impl AsRef<str>], most: usize) -> String {
@@ -77,9 +65,13 @@ pub fn switch_cost(from: &ModeResult, to: &ModeResult) -> Option<String> {
     ))
 }
 
-/// `+12%`, or `3.5×`.
+/// `+12%`, `3.5×` or `40× faster`.
 pub fn time_ratio(ratio: f64) -> String {
-    if ratio >= 2.0 { format!("{ratio:.1}×") } else { format!("{:+.0}%", (ratio - 1.0) * 100.0) }
+    match ratio {
+        2.0.. => format!("{ratio:.1}×"),
+        ..0.1 if ratio > 0.0 => format!("{:.0}× faster", 1.0 / ratio),
+        _ => format!("{:+.0}%", (ratio - 1.0) * 100.0),
+    }
 }
 
 /// The GPU and its libraries.
@@ -96,14 +88,25 @@ pub fn machine(environment: &Environment) -> String {
     parts.join(", ")
 }
 
-/// A shell command that runs just this result again.
+/// A shell command that runs just this result again. It holds no path of this machine.
 pub fn rerun(environment: &Environment, result: &ModeResult) -> String {
-    let path = format!("{}{}", if result.case.starts_with('-') { "./" } else { "" }, result.case);
+    command(environment, result, &Local::default())
+}
+
+/// The same for the terminal, with the library, GPU and files that were given.
+pub fn rerun_here(environment: &Environment, result: &ModeResult) -> String {
+    command(environment, result, &environment.local)
+}
+
+fn command(environment: &Environment, result: &ModeResult, local: &Local) -> String {
+    let path = local.bundles.get(&result.case).unwrap_or(&result.case);
+    let path = format!("{}{path}", if path.starts_with('-') { "./" } else { "" });
     let mut words = vec!["bnaudit"];
     if result.is_bundle() {
         words.extend(["check", &path]);
     } else {
         words.push("run");
+        words.extend(local.flags.iter().map(String::as_str));
         if environment.device == "host" {
             words.extend(["--device", "host"]);
         }

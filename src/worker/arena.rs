@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::os::fd::{FromRawFd, RawFd};
 
 use memmap2::{MmapMut, MmapOptions};
+use rayon::prelude::*;
 
 use crate::case::{Case, Slot};
 
@@ -78,10 +79,13 @@ impl Arena {
         bytes.next_power_of_two().min(bytes + (1 << 27))
     }
 
+    /// The contents are lost if it grows.
     pub fn grow(&mut self, bytes: usize) -> io::Result<()> {
         if bytes > self.memory.len() {
             self.file.set_len(Self::size_for(bytes) as u64)?;
             self.map(Self::size_for(bytes))?;
+            // Pinning would take these page faults on one thread.
+            self.memory.par_chunks_mut(PAGE).with_min_len(1024).for_each(|page| page[0] = 0);
         }
         Ok(())
     }

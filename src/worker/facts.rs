@@ -47,13 +47,10 @@ impl Facts {
     }
 
     /// Adds what a later look, or another worker of the same setup, has found.
-    pub fn merge(&mut self, other: Self) {
-        self.libraries.extend(other.libraries);
+    pub fn add_libraries(&mut self, libraries: Vec<Library>) {
+        self.libraries.extend(libraries);
         self.libraries.sort();
         self.libraries.dedup();
-        if matches!(other.cudnn, Some(Err(_))) {
-            self.cudnn = other.cudnn;
-        }
     }
 
     /// Notes the NVIDIA libraries among `files` that can change a result.

@@ -5,6 +5,7 @@
 //! `memfd`, since a container's `/dev/shm` is small.
 
 mod arena;
+mod backends;
 mod facts;
 mod process;
 mod protocol;

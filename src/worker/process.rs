@@ -61,7 +61,9 @@ impl Worker {
         let (log, log_writer) = io::pipe()?;
         let arena = Arena::create()?;
         let (shared, parent) = (arena.file.as_raw_fd(), std::process::id());
-        let mut command = Command::new(std::env::current_exe()?);
+        // After an upgrade of bnaudit its path is gone or holds another version, but this link lasts.
+        let program = std::env::current_exe().ok().filter(|path| path.exists());
+        let mut command = Command::new(program.unwrap_or_else(|| "/proc/self/exe".into()));
         command.args(["worker", &shared.to_string()]).stdin(OwnedFd::from(far_end));
         // In a group of its own, so that Ctrl-C reaches the parent alone and is no mode's crash.
         command.stdout(log_writer.try_clone()?).stderr(log_writer).process_group(0);
@@ -163,11 +165,13 @@ impl Worker {
         self.ask(&Order::Run { mode: mode.to_owned() }, Duration::ZERO)
     }
 
-    /// The last run's outputs, in logical order.
-    pub fn fetch(&mut self, case: &Case) -> Result<Attempt<Tensors<'_>>, Lost> {
-        if let Err(failure) = self.ask::<Attempt>(&Order::Fetch, PREPARATION)? {
-            return Ok(Err(failure));
-        }
+    /// Has the last run's outputs copied to the host.
+    pub fn fetch(&mut self) -> Result<Attempt, Lost> {
+        self.ask(&Order::Fetch, PREPARATION)
+    }
+
+    /// Those outputs, in logical order.
+    pub fn fetched(&mut self, case: &Case) -> Tensors<'_> {
         let (floor, mut outputs) = (Floor::of(case), Tensors::default());
         self.reordered.resize(floor.outputs.len(), Vec::new());
         for ((slot, range), logical) in floor.outputs.into_iter().zip(&mut self.reordered) {
@@ -189,18 +193,22 @@ impl Worker {
                 Tensor { dtype: slot.dtype, shape: slot.shape, bytes: bytes.into() },
             );
         }
-        Ok(Ok(outputs))
+        outputs
     }
 
     /// The host memory that it keeps from case to case.
-    pub fn held_bytes(&self) -> usize {
-        self.arena.memory.len() + self.reordered.iter().map(Vec::len).sum::<usize>()
+    pub fn held_bytes(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()));
+        let own = status.ok().and_then(|status| text::kibibytes(&status, "RssAnon:"));
+        let copies = self.arena.memory.len() + self.reordered.iter().map(Vec::len).sum::<usize>();
+        own.unwrap_or(0) + copies as u64
     }
 
-    /// The most that this case makes a new worker hold.
+    /// The most that this case's tensors make a new worker hold.
     pub fn bytes_for(case: &Case) -> usize {
         let floor = Floor::of(case);
-        Arena::size_for(floor.bytes) + floor.bytes - floor.divide
+        let reordered = floor.outputs.iter().filter(|(slot, _)| slot.layout.reorders(&slot.shape));
+        Arena::size_for(floor.bytes) + reordered.map(|output| output.1.len()).sum::<usize>()
     }
 }
 

@@ -9,16 +9,11 @@ use std::time::Instant;
 use serde::de::DeserializeOwned;
 
 use super::arena::{Arena, Floor};
-use super::facts::{self, Facts, GpuFacts};
+use super::backends::Backends;
 use super::protocol::{Listing, Order, Setup, send};
-use crate::backends::cuda::{self, Bench, Gpu, GpuBackend, Stage};
-use crate::backends::cudnn::{Api, Cudnn};
-use crate::backends::custom::Custom;
-use crate::backends::nvrtc::Nvrtc;
-use crate::backends::user::User;
+use crate::backends::cuda::{Bench, Stage};
 use crate::backends::{Attempt, Failure, Request, Run, host};
 use crate::case::Case;
-use crate::errata::Errata;
 use crate::tensor::{Tensor, Tensors};
 
 /// Threads that compile and build plans. Most of that is serial, and each needs a cuDNN handle.
@@ -38,7 +33,7 @@ pub fn serve(arena: RawFd) -> io::Result<()> {
             .build_global();
     }
     let (bench, backends) = Backends::open(&setup);
-    let mut server = Server { link, setup, bench: bench.as_ref(), backends };
+    let mut server = Server { link, setup, bench: bench.as_ref(), backends, is_pinned: false };
 
     let mut order = Some(Order::Describe);
     while let Some(current) = order {
@@ -86,103 +81,24 @@ impl Link {
     }
 }
 
-#[derive(Default)]
-struct Backends {
-    facts: Facts,
-    cudnn: Option<Cudnn>,
-    custom: Option<Custom>,
-    user: Option<User>,
-}
-
-impl Backends {
-    /// Loads what it can, and notes why not for the rest.
-    fn open(setup: &Setup) -> (Option<Bench>, Self) {
-        fn noted<T, F>(loaded: Attempt<(T, F)>, fact: &mut Option<Result<F, String>>) -> Option<T> {
-            let (value, noted) = match loaded {
-                Ok((value, noted)) => (Some(value), Ok(noted)),
-                Err(failure) => (None, Err(failure.reason().to_owned())),
-            };
-            *fact = Some(noted);
-            value
-        }
-        let mut all = Self::default();
-        let Some(ordinal) = setup.gpu else { return (None, all) };
-        let near = setup.cudnn.as_ref().map(|cudnn| cudnn.neighbours()).unwrap_or_default();
-        let bench = noted(open_gpu(ordinal, setup), &mut all.facts.gpu);
-        all.facts.gpu_absent = bench.is_none() && cuda::is_absent();
-        // compute-sanitizer, which is what buffers without guards are for, needs CUPTI's hooks.
-        all.facts.cupti =
-            bench.is_some() && setup.settings.guard_bytes > 0 && cuda::start_tracing(&near);
-        if setup.nvrtc {
-            let nvrtc = Nvrtc::load(&near).map(|nvrtc| (nvrtc.clone(), nvrtc.version()));
-            let nvrtc = noted(nvrtc, &mut all.facts.nvrtc);
-            all.custom = nvrtc.clone().map(Custom::new);
-            all.user = nvrtc.map(|nvrtc| User::new(nvrtc, setup.kernels.clone()));
-        }
-        if let Some(installation) = &setup.cudnn {
-            let open = || {
-                let (api, errata) =
-                    (Api::load(installation)?, setup.errata.as_deref().map(Errata::load));
-                let errata = errata.transpose().map_err(|e| Failure::Broken(e.message))?;
-                let cudnn = bench
-                    .as_ref()
-                    .map(|bench| Cudnn::new(api, &bench.gpu, &setup.settings, errata));
-                Ok((cudnn.transpose()?, api.version_text()))
-            };
-            all.cudnn = noted(open(), &mut all.facts.cudnn).flatten();
-        }
-        (bench, all)
-    }
-
-    fn describe(&self, setup: &Setup) -> Facts {
-        let (mut facts, files) = (self.facts.clone(), facts::mapped_files());
-        facts.note_libraries(&files);
-        if let Some(Err(mixed)) = setup.cudnn.as_ref().map(|cudnn| cudnn.check_alone(&files)) {
-            facts.cudnn = Some(Err(mixed));
-        }
-        facts
-    }
-
-    fn on_gpu(&mut self) -> impl Iterator<Item = (&'static str, &mut dyn GpuBackend)> {
-        fn erased(backend: &mut Option<impl GpuBackend>) -> Option<&mut dyn GpuBackend> {
-            Some(backend.as_mut()?)
-        }
-        let all = [
-            ("cudnn/", erased(&mut self.cudnn)),
-            ("custom/", erased(&mut self.custom)),
-            ("user/", erased(&mut self.user)),
-        ];
-        all.into_iter().filter_map(|(prefix, backend)| Some((prefix, backend?)))
-    }
-}
-
-fn open_gpu(ordinal: usize, setup: &Setup) -> Attempt<(Bench, GpuFacts)> {
-    let gpu = Gpu::open(ordinal)?;
-    let (major, minor) = gpu.compute_capability()?;
-    let facts = GpuFacts {
-        name: gpu.name()?,
-        compute_capability: format!("{major}.{minor}"),
-        cuda: gpu.cuda_version()?,
-        visible: cuda::device_count()?,
-        free_bytes: gpu.free_bytes()?,
-    };
-    Ok((Bench::new(gpu, &setup.settings)?, facts))
-}
-
 struct Server<'a> {
     link: Link,
     setup: Setup,
     bench: Option<&'a Bench>,
     backends: Backends,
+    is_pinned: bool,
 }
 
 impl Server<'_> {
-    fn remap(&self, arena: &mut Arena, bytes: usize) -> io::Result<()> {
+    fn remap(&mut self, arena: &mut Arena, bytes: usize) -> io::Result<()> {
         if bytes != arena.memory.len() {
-            self.bench.inspect(|bench| bench.gpu.unpin(&mut arena.memory));
+            self.bench
+                .filter(|_| self.is_pinned)
+                .inspect(|bench| bench.gpu.unpin(&mut arena.memory));
             arena.map(bytes)?;
             // SAFETY: the mapping is unpinned above before it is replaced.
-            self.bench.map(|bench| unsafe { bench.gpu.pin(&mut arena.memory) });
+            let pin = |bench: &Bench| unsafe { bench.gpu.pin(&mut arena.memory) };
+            self.is_pinned = self.bench.is_some_and(pin);
         }
         Ok(())
     }

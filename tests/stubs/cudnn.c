@@ -29,6 +29,7 @@ int cudnnSoftmaxForward(void *handle, int algorithm, int mode, void *alpha, cons
     if (!strcmp(fault, "error")) return 5000;
     if (!strcmp(fault, "refuse")) return 3000;
     if (!strcmp(fault, "idle")) return 0;
+    if (!strcmp(fault, "idle-then-refuse")) return calls++ ? 3000 : 0;
     for (int row = 0; row < all; row += width) {
         double sum = 0;
         for (int i = row; i < row + width; i++) sum += exp(x[i]);

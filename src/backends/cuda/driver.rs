@@ -230,7 +230,7 @@ impl Gpu {
     }
 
     pub fn unpin(&self, memory: &mut [u8]) {
-        // SAFETY: memory that is not registered gives an error, which does not matter here.
+        // SAFETY: memory that is not registered only gives an error.
         let _ = unsafe { sys::cuMemHostUnregister(memory.as_mut_ptr().cast()) };
     }
 

@@ -12,22 +12,26 @@ const LEAST_THREADS: usize = 256;
 const WARP: usize = 32;
 /// Elements that a thread loads at once.
 const BATCH: usize = 8;
+/// The same in the forward pass of a long row, which has few blocks to hide its latency behind.
+const WIDE_BATCH: usize = 16;
 
-fn program(dtype: Dtype, pass: Pass) -> Program {
+fn program(dtype: Dtype, pass: Pass, wide: bool) -> Program {
+    let batch = if wide && pass == Pass::Forward { WIDE_BATCH } else { BATCH };
     Program {
         entry: if pass == Pass::Forward { "softmax_forward" } else { "softmax_backward" },
         files: &[kernel_file!("softmax.cu")],
         dtype,
         vector: 1,
         threads: MOST_THREADS,
-        defines: Vec::new(),
+        defines: vec![("BATCH", batch), ("WIDE", wide.into())],
         family: variants,
         rare: false,
     }
 }
 
 pub fn variants(dtype: Dtype) -> Vec<Program> {
-    [Pass::Forward, Pass::Backward].map(|pass| program(dtype, pass)).into()
+    let passes = |wide| [Pass::Forward, Pass::Backward].map(|pass| program(dtype, pass, wide));
+    [false, true].map(passes).concat()
 }
 
 /// Rows side by side in a warp, and threads that share a row.
@@ -50,7 +54,8 @@ pub fn online(library: &mut Library, stage: &Stage) -> Attempt {
         .words(tensors)
         .sizes([fold.lanes(), fold.mid, fold.inner, lanes, depth, softmax.log.into()])
         .blend(case.blend);
-    let kernel = library.kernel(stage.gpu, &program(case.dtype, case.pass))?;
+    let wide = fold.inner == 1 && fold.mid >= WIDE_BATCH * MOST_THREADS;
+    let kernel = library.kernel(stage.gpu, &program(case.dtype, case.pass, wide))?;
     let steps = [Step::new(kernel, fold.lanes().div_ceil(threads / depth), threads, args)?];
     stage.timed(|| queue(stage.gpu, &steps))
 }

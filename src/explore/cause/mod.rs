@@ -10,7 +10,7 @@ mod structure;
 pub use conv::leak;
 pub use rounding::operand_bits;
 
-use super::lab::{Lab, Seen, output_excess};
+use super::lab::{Lab, Seen};
 use super::model::Cause;
 use super::variant::Variant;
 use crate::report::{ModeResult, OutputResult};
@@ -68,7 +68,7 @@ impl Suspect<'_> {
     }
 
     fn is_cured_in(&self, other: &OutputResult) -> bool {
-        CURE * output_excess(other) < output_excess(&self.output)
+        CURE * other.excess() < self.output.excess()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Faults that differ between runs on the same inputs.
 
-use super::{CURE, Cause, Diagnosis, Lab, Suspect, distance, error, output_excess};
+use super::{CURE, Cause, Diagnosis, Lab, Suspect, distance, error};
 use crate::text::rough;
 
 /// A fault that comes and goes. Any other probe could take its absence for a cure.
@@ -10,8 +10,7 @@ pub(super) fn intermittent(_: &mut Lab, suspect: &Suspect) -> Option<Diagnosis> 
         seen.runs.iter().flat_map(|run| seen.prepared.judge.judge(run, seen.result.arithmetic));
     let mut outputs = judged.flatten().filter(|output| output.name == *name);
     let best = outputs.find(|output| {
-        !output.verdict.is_flagged()
-            && CURE * output_excess(output) < output_excess(&suspect.output)
+        !output.verdict.is_flagged() && CURE * output.excess() < suspect.output.excess()
     })?;
     let evidence = format!(
         "On the same inputs the error of {name} is {} in one run and {} in another.",

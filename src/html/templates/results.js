@@ -102,13 +102,15 @@ function cell(result) {
   return make("td", {}, button);
 }
 
+const isEngine = (mode) => mode.startsWith("cudnn/engine-");
+
 function drawMap() {
   drawGroups();
   const [all, first] = [mapRows(), view.page * ROWS_A_PAGE];
   const rows = all.slice(first, first + ROWS_A_PAGE);
   // Modes with findings come first, so that a wide map shows them without scrolling.
   const columns = [...groupBy(rows.flat(), (result) => result.mode)].map(([mode, list]) => [Math.max(0, Math.round(gravity(gravest(list)) / 1000)), mode]);
-  const modes = columns.sort((a, b) => b[0] - a[0] || a[1].localeCompare(b[1], "en", { numeric: true })).map((column) => column[1]);
+  const modes = columns.sort((a, b) => b[0] - a[0] || isEngine(a[1]) - isEngine(b[1]) || a[1].localeCompare(b[1], "en", { numeric: true })).map((column) => column[1]);
   const head = make("tr", {}, make("td", {}), ...modes.map((mode) => make("th", { scope: "col", title: mode }, make("span", {}, mode))));
   const body = rows.map((row) => {
     const byMode = new Map(row.map((result) => [result.mode, result]));

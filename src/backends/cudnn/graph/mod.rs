@@ -23,8 +23,8 @@ use crate::report::Arithmetic;
 
 /// Both gradients at once, each by its default pick.
 pub const TWO_STREAMS: &str = "cudnn/two-streams";
-/// A block's input families repeat its graphs, and these many cover its dtypes, passes and layouts.
-const KEPT_GRAPHS: usize = 32;
+/// Input families repeat a pass's graphs, and these many cover its layouts, offsets and blends.
+const KEPT_GRAPHS: usize = 16;
 
 pub struct Graphs {
     handles: [Handle; 2],

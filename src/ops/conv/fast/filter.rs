@@ -22,7 +22,7 @@ const AREA: usize = 448;
 /// Filters and channels of a block, whose patches must stay in the second-level cache.
 const BLOCK: usize = 128;
 /// Tasks to aim for. It may not follow the number of threads, because it shapes the tree.
-const TASKS: usize = 64;
+const TASKS: usize = 128;
 /// The most tiles that are added serially.
 const LEAF: usize = 16;
 

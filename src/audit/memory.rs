@@ -1,0 +1,52 @@
+//! The host memory that a case takes, and how much there is.
+
+use std::fs;
+
+use crate::case::{Case, Slot};
+use crate::judge::Region;
+use crate::worker::Worker;
+
+/// What CUDA, cuDNN and NVRTC take in a worker, with the kernels that they have loaded.
+const LIBRARY_BYTES: u64 = 3 << 29;
+
+/// Upper estimates of a case's host memory, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint {
+    /// The inputs and the reference.
+    pub prepared: u64,
+    /// Each worker, with its copies of the tensors.
+    pub per_worker: u64,
+}
+
+impl Footprint {
+    pub fn of(case: &Case, on_host: bool) -> Self {
+        let (inputs, outputs) = (case.input_slots(), case.output_slots());
+        let total = |slots: &[Slot], size: &dyn Fn(&Slot) -> usize| {
+            slots.iter().map(size).sum::<usize>() as u64
+        };
+        let region = Region::new(Vec::new(), case.dtype);
+        // A value and a budget in f64 for each judged element.
+        let reference = total(&outputs, &|slot| {
+            16 * if slot.len() < region.sample_from { slot.len() } else { 1 << 21 }
+        });
+        // Host modes widen every tensor, and the convolution lists its outputs' coordinates.
+        let working = if on_host {
+            24 * total(&inputs, &Slot::len) + 56 * total(&outputs, &Slot::len)
+        } else {
+            LIBRARY_BYTES
+        };
+        let loaded = if case.bundle.is_some() { 8 * total(&inputs, &Slot::len) } else { 0 };
+        let prepared = total(&inputs, &Slot::bytes) + reference + loaded;
+        Self { prepared, per_worker: Worker::bytes_for(case) as u64 + working }
+    }
+}
+
+/// Half of the memory that is free, within the container's limit.
+pub fn default_memory_limit() -> u64 {
+    let number = |path: &str| fs::read_to_string(path).ok()?.trim().parse::<u64>().ok();
+    let info = fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let available = crate::text::kibibytes(&info, "MemAvailable:");
+    let container =
+        ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"].map(number);
+    container.into_iter().chain([available]).flatten().min().unwrap_or(8 << 30) / 2
+}

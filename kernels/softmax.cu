@@ -28,6 +28,15 @@ struct Share {
         count = row < a.rows ? (a.length - first + a.depth - 1) / a.depth : 0;
     }
 
+    // Where rows are too few to fill the GPU, the blocks along y all find a row's statistics, and
+    // each then writes a part of it.
+    DEVICE void keep_own_part() {
+        if (!WIDE) return;
+        i64 most = (count + gridDim.y - 1) / gridDim.y, before = most * blockIdx.y;
+        start += before * step;
+        count = min(count - before, most);
+    }
+
     // The batch that starts at element `done` of the share, filled up with `absent`.
     DEVICE void read(const T* from, i64 done, float absent, float (&values)[BATCH]) const {
         int left = min(count - done, (i64)BATCH);
@@ -79,6 +88,7 @@ KERNEL softmax_forward(const Args a) {
     float top = share.row_max(largest);
     float total = share.row_sum(sum.value() * expf(largest - top));
     float inverse = 1 / total, logarithm = logf(total);
+    share.keep_own_part();
     for (i64 done = 0; done < share.count; done += BATCH) {
         share.read(a.in, done, masked, x);
         share.write(a, done, [&](int b) {
@@ -103,6 +113,7 @@ KERNEL softmax_backward(const Args a) {
         sum.add(batch);
     }
     float total = share.row_sum(sum.value());
+    share.keep_own_part();
     for (i64 done = 0; done < share.count; done += BATCH) {
         share.read(a.dy, done, 0, dy);
         share.read(a.in, done, 0, y);

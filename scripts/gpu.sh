@@ -10,7 +10,7 @@
 # seconds that one command may take.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
-STEPS=(default engines huge custom explore gate reruns ci models incidents full real errata sanitizers tests speed)
+STEPS=(default engines huge custom explore gate reruns models incidents full real errata sanitizers tests speed)
 BIN=$PWD/target/gpu
 REPORTS=${REPORTS:-reports}
 export BNAUDIT_BIN=$BIN/bnaudit PYTHONUNBUFFERED=1
@@ -54,26 +54,23 @@ step_custom() { config custom-speed && config custom; }
 step_explore() {
     rm -rf "$REPORTS/repros"
     audit persistent explore --case op=batchnorm,shape=32x64x56x56,pass=backward --repros "$REPORTS/repros" \
-        --out "$REPORTS/persistent.json" --out "$REPORTS/persistent.svg" --out "$REPORTS/persistent.html" &&
-        audit engine-17 explore --modes 'cudnn/*' \
-            --case op=conv,shape=16x32x28x28,filter=64x32x5x5,padding=2,pass=backward-filter
+        --out "$REPORTS/persistent.json" --out "$REPORTS/persistent.svg" --out "$REPORTS/persistent.html"
 }
 step_gate() { audit gate gate --old "$OLD_CUDNN" --new "$CUDNN_PATH" --out "$REPORTS/gate.json.gz"; }
 step_reruns() {
-    cp "$REPORTS/default.json.gz" "$scratch/1.json.gz" || return
+    audit ci run --config configs/ci.toml --out "$scratch/1.json.gz" && tail -n 1 "$REPORTS/ci.txt" | grep -q ^PASSED || return
     for run in 2 3 4 5; do
-        timeout -k 5 "${LIMIT:-600}" bnaudit run --suite default --fail-on never --out "$scratch/$run.json.gz" >/dev/null || return
+        timeout -k 5 "${LIMIT:-600}" bnaudit run --config configs/ci.toml --out "$scratch/$run.json.gz" >/dev/null || return
     done
     local status=0
     for old in 1 2 3 4 5; do
         for new in $(seq 5 | grep -v $old); do
-            (cd "$scratch" && bnaudit diff "$old.json.gz" "$new.json.gz") >"$scratch/diff" || { status=1 && cat "$scratch/diff"; }
+            bnaudit diff "$scratch/$old.json.gz" "$scratch/$new.json.gz" >"$scratch/diff" || { status=1 && cat "$scratch/diff"; }
             echo "run $old against run $new: $(tail -n 1 "$scratch/diff")"
         done
     done >"$REPORTS/reruns.txt"
     return $status
 }
-step_ci() { audit ci run --config configs/ci.toml && tail -n 1 "$REPORTS/ci.txt" | grep -q ^PASSED; }
 step_models() { suite resnext101 && suite r2plus1d; }
 step_incidents() { suite incidents; }
 step_full() { suite full; }

@@ -1,8 +1,26 @@
-//! Who may launch kernels on the GPU: any number of untimed runs, or one worker that is timed.
+//! Who may use the GPU: any number of untimed runs, or one worker that is timed.
 
-use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-static GPU: RwLock<()> = RwLock::new(());
+/// Untimed work waits behind a worker that wants to be timed. But that one may itself be waiting
+/// for a compilation or a restart, and after this long the others need not stand idle too.
+const PATIENCE: Duration = Duration::from_millis(20);
+
+struct Users {
+    /// When each untimed turn began, the oldest first.
+    sharing: Vec<Instant>,
+    is_taken: bool,
+    waiting_to_be_alone: usize,
+}
+
+static USERS: Mutex<Users> =
+    Mutex::new(Users { sharing: Vec::new(), is_taken: false, waiting_to_be_alone: 0 });
+static FREED: Condvar = Condvar::new();
+
+fn users() -> MutexGuard<'static, Users> {
+    USERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Company {
@@ -10,32 +28,57 @@ pub enum Company {
     Alone,
 }
 
-/// A thread's turn, which it keeps from run to run until it ends it.
+/// A thread's turn with its start. It is kept from run to run until it is ended.
 #[derive(Default)]
-pub struct Turn {
-    _shared: Option<RwLockReadGuard<'static, ()>>,
-    alone: Option<RwLockWriteGuard<'static, ()>>,
-}
+pub struct Turn(Option<(Company, Instant)>);
 
 impl Turn {
-    /// Waits until this thread may go on. A shared turn first lets those who wait to be alone by.
+    /// Waits until this thread may go on. A shared turn is given up and taken anew.
     pub fn take(&mut self, company: Company) {
-        if company == Company::Alone && self.alone.is_some() {
+        let wants_alone = company == Company::Alone;
+        if wants_alone && matches!(self.0, Some((Company::Alone, _))) {
             return;
         }
         self.end();
-        match company {
-            Company::Shared => {
-                self._shared = Some(GPU.read().unwrap_or_else(PoisonError::into_inner));
+        let may_go = |users: &Users| match users.sharing.first() {
+            _ if users.is_taken => false,
+            oldest if wants_alone => oldest.is_none(),
+            oldest => {
+                users.waiting_to_be_alone == 0 || oldest.is_some_and(|at| at.elapsed() > PATIENCE)
             }
-            Company::Alone => {
-                self.alone = Some(GPU.write().unwrap_or_else(PoisonError::into_inner));
-            }
+        };
+        let mut users = users();
+        users.waiting_to_be_alone += usize::from(wants_alone);
+        while !may_go(&users) {
+            let woken = FREED.wait_timeout(users, PATIENCE / 4);
+            users = woken.unwrap_or_else(PoisonError::into_inner).0;
         }
+        let now = Instant::now();
+        users.waiting_to_be_alone -= usize::from(wants_alone);
+        users.is_taken = wants_alone;
+        users.sharing.extend((!wants_alone).then_some(now));
+        self.0 = Some((company, now));
     }
 
     pub fn end(&mut self) {
-        *self = Self::default();
+        let Some((company, began)) = self.0.take() else { return };
+        let mut users = users();
+        match company {
+            Company::Alone => users.is_taken = false,
+            Company::Shared => {
+                let own = users.sharing.iter().position(|&at| at == began);
+                own.map(|place| users.sharing.remove(place));
+            }
+        }
+        if users.sharing.is_empty() {
+            FREED.notify_all();
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.end();
     }
 }
 
@@ -49,6 +92,7 @@ pub fn untimed<T>(work: impl FnOnce() -> T) -> T {
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+    use std::thread;
 
     use super::*;
 
@@ -60,11 +104,25 @@ mod tests {
             for company in [Company::Shared, Company::Alone, Company::Alone].repeat(500) {
                 turn.take(company);
                 running.fetch_add(1, SeqCst);
-                std::thread::yield_now();
+                thread::yield_now();
                 let seen = running.fetch_sub(1, SeqCst);
                 assert!(company == Company::Shared || seen == 1, "{seen} ran at once");
             }
         };
-        std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(work)));
+        thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(work)));
+    }
+
+    #[test]
+    fn slow_untimed_work_does_not_hold_up_other_untimed_work() {
+        thread::scope(|scope| {
+            let went_on = untimed(|| {
+                scope.spawn(|| Turn::default().take(Company::Alone));
+                while users().waiting_to_be_alone == 0 {
+                    thread::yield_now();
+                }
+                scope.spawn(|| untimed(|| true)).join().unwrap()
+            });
+            assert!(went_on);
+        });
     }
 }

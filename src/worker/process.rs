@@ -161,8 +161,8 @@ impl Worker {
         self.ask(&Order::Load { case, arena_bytes, request }, PREPARATION)
     }
 
-    pub fn run(&mut self, mode: &str) -> Result<Attempt<Run>, Lost> {
-        self.ask(&Order::Run { mode: mode.to_owned() }, Duration::ZERO)
+    pub fn run(&mut self, mode: &str, is_timed: bool) -> Result<Attempt<Run>, Lost> {
+        self.ask(&Order::Run { mode: mode.to_owned(), is_timed }, Duration::ZERO)
     }
 
     /// Has the last run's outputs copied to the host.

@@ -29,7 +29,7 @@ pub enum Order {
     /// A case's inputs are in the arena. The answer is a `Listing`.
     Load { case: String, arena_bytes: usize, request: Request },
     /// Run a mode of the loaded case once. The answer is `Attempt<Run>`.
-    Run { mode: String },
+    Run { mode: String, is_timed: bool },
     /// Put the last run's outputs in the arena. The answer is `Attempt<()>`.
     Fetch,
     /// The answer is `Facts`, as they are now.

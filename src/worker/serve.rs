@@ -140,7 +140,7 @@ impl Server<'_> {
         let mut last_stage = None;
         loop {
             match self.link.receive()? {
-                Some(Order::Run { mode }) => {
+                Some(Order::Run { mode, is_timed }) => {
                     let backend =
                         self.backends.on_gpu().find(|backend| mode.starts_with(backend.0));
                     let stage = (self.bench.filter(|_| backend.is_some())).map(|bench| {
@@ -149,7 +149,7 @@ impl Server<'_> {
                     last_stage = stage.and_then(|stage| stage.as_ref().ok());
                     self.link.send(&match (backend, stage) {
                         (Some((_, backend)), Some(Ok(stage))) => {
-                            stage.run(|stage| backend.run(&mode, stage))
+                            stage.run(is_timed, |stage| backend.run(&mode, stage))
                         }
                         (Some(_), Some(Err(failure))) => Err(failure.clone()),
                         _ => run_on_host(&mode, case, &floor, &inputs, &mut outputs),

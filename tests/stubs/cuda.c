@@ -33,6 +33,7 @@ int cuDeviceGetName(char *name) { strcpy(name, "Stub GPU"); return 0; }
 int cuDeviceGetAttribute(int *value) { *value = 9; return 0; }
 int cuEventElapsedTime(float *milliseconds) { *milliseconds = 0.01f; return 0; }
 int cuMemGetInfo_v2(size_t *free, size_t *total) { *free = *total = (size_t)80 << 30; return 0; }
+int cuMemHostAlloc(void **memory, size_t bytes) { *memory = malloc(bytes); return 0; }
 int cuMemFree_v2(void *memory) { free(memory); return 0; }
 
 int cuMemAlloc_v2(void **memory, size_t bytes) {

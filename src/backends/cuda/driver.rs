@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, c_void};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
@@ -156,13 +157,15 @@ impl Gpu {
         Ok(self.context.synchronize()?)
     }
 
-    /// Microseconds on the GPU that the work queued by `work` takes.
-    pub fn time(&self, work: impl FnOnce() -> Attempt) -> Attempt<f64> {
+    /// Microseconds on the GPU that the work queued by `work` takes. `queued` is called before
+    /// the wait for it.
+    pub fn time(&self, work: impl FnOnce() -> Attempt, queued: impl FnOnce()) -> Attempt<f64> {
         let event = || self.context.new_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT));
         let (start, end) = (event()?, event()?);
         start.record(&self.streams[0])?;
         work()?;
         end.record(&self.streams[0])?;
+        queued();
         end.synchronize()?;
         type Elapsed = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> CUresult;
         let mut milliseconds = 0.0;
@@ -187,6 +190,16 @@ impl Gpu {
                 Err(kind(format!("needs {bytes} bytes of GPU memory, {free} are free")))
             }
             Err(error) => Err(error.into()),
+        }
+    }
+
+    /// A word of host memory that kernels can read at its own address. It is never freed.
+    pub fn shared_word(&self) -> Attempt<&'static AtomicU32> {
+        // SAFETY: the memory is new, aligned and large enough, and is set before it is lent.
+        unsafe {
+            let word = result::malloc_host(size_of::<u32>(), sys::CU_MEMHOSTALLOC_DEVICEMAP)?;
+            word.cast::<u32>().write(0);
+            Ok(AtomicU32::from_ptr(word.cast()))
         }
     }
 

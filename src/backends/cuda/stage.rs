@@ -112,6 +112,8 @@ pub struct Stage<'a> {
     input_digests: Vec<u64>,
     scratch: RefCell<Vec<Guarded>>,
     workspace_bytes: Cell<u64>,
+    /// Whether this run's time counts.
+    is_timed: Cell<bool>,
     time_us: Cell<f64>,
     kernels: RefCell<Vec<String>>,
     overflow_flag: Cell<Option<bool>>,
@@ -142,6 +144,7 @@ impl<'a> Stage<'a> {
             input_digests: Vec::new(),
             scratch: RefCell::default(),
             workspace_bytes: Cell::default(),
+            is_timed: Cell::default(),
             time_us: Cell::default(),
             kernels: RefCell::default(),
             overflow_flag: Cell::default(),
@@ -204,12 +207,18 @@ impl<'a> Stage<'a> {
         Ok(address)
     }
 
-    /// Times the work that `work` queues on the main stream, and waits for it.
+    /// The audited part of a mode: what `work` queues on the main stream. It waits for that.
     pub fn timed(&self, work: impl FnOnce() -> Attempt) -> Attempt {
-        self.bench.watch.hold_stream()?;
-        let (time_us, symbols) = trace::traced(|| self.gpu.time(work));
+        let traced = || {
+            let (queued, symbols) = trace::traced(work);
+            self.kernels.borrow_mut().extend(symbols.iter().map(|symbol| trace::readable(symbol)));
+            queued
+        };
+        let time_us = match self.is_timed.get() {
+            true => self.bench.watch.time(traced),
+            false => self.gpu.time(traced, || {}),
+        };
         self.time_us.set(self.time_us.get() + time_us?);
-        self.kernels.borrow_mut().extend(symbols.iter().map(|symbol| trace::readable(symbol)));
         Ok(())
     }
 
@@ -218,7 +227,8 @@ impl<'a> Stage<'a> {
     }
 
     /// Poisons the outputs, lets `mode` run, and checks what else it touched.
-    pub fn run(&self, mode: impl FnOnce(&Self) -> Attempt) -> Attempt<Run> {
+    pub fn run(&self, is_timed: bool, mode: impl FnOnce(&Self) -> Attempt) -> Attempt<Run> {
+        self.is_timed.set(is_timed);
         for (slot, Guarded { data, .. }) in &self.outputs {
             match &slot.initial {
                 Some(input) => self.gpu.copy(self.address(input)?, data.address, data.bytes)?,

@@ -3,6 +3,8 @@
 //! They show whether inputs and guard bands changed, and whether an output has been judged before,
 //! without a copy to the host.
 
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use super::{Arg, Buffer, Gpu, Kernel, Launch};
 use crate::backends::{Attempt, Failure};
 use crate::tensor::mix;
@@ -10,6 +12,8 @@ use crate::tensor::mix;
 const THREADS: usize = 256;
 /// Digests that are taken with one copy back to the host.
 const BATCH: usize = 128;
+/// About 4 ms, which a busy host may need to queue a call.
+const LONGEST_HOLD_CYCLES: u64 = 8_000_000;
 
 /// A range of device memory with an even address and length.
 #[derive(Clone, Copy, Debug)]
@@ -23,6 +27,8 @@ pub struct Watch {
     digest: Kernel,
     wait: Kernel,
     sums: Buffer,
+    /// Set to let `wait` end.
+    go: &'static AtomicU32,
 }
 
 impl Watch {
@@ -34,6 +40,7 @@ impl Watch {
             digest: module.kernel("bnaudit_digest")?,
             wait: module.kernel("bnaudit_wait")?,
             sums: gpu.allocate(8 * BATCH)?,
+            go: gpu.shared_word()?,
         };
         let words: Vec<u16> = (0..70_001).map(|i| mix(i) as u16).collect();
         let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
@@ -64,9 +71,13 @@ impl Watch {
         Ok(digests)
     }
 
-    /// Holds the main stream for about 0.1 ms.
-    pub fn hold_stream(&self) -> Attempt {
-        self.gpu.launch(self.wait, Launch::new([1; 3], [1; 3]), &[Arg::U64(200_000)])
+    /// Microseconds that `work` takes on the GPU, which starts it only once all of it is queued.
+    pub fn time(&self, work: impl FnOnce() -> Attempt) -> Attempt<f64> {
+        let release = || self.go.store(1, Ordering::SeqCst);
+        self.go.store(0, Ordering::SeqCst);
+        let args = [Arg::Pointer(self.go.as_ptr() as u64), Arg::U64(LONGEST_HOLD_CYCLES)];
+        self.gpu.launch(self.wait, Launch::new([1; 3], [1; 3]), &args)?;
+        self.gpu.time(work, release).inspect_err(|_| release())
     }
 }
 

@@ -90,7 +90,15 @@ pub fn run(handle: Handle, problem: &Batchnorm, name: &str, stage: &Stage) -> At
 
 /// The mean and inverse standard deviation that a SPATIAL forward pass saves.
 pub fn spatial_statistics(handle: Handle, problem: &Batchnorm, stage: &Stage) -> Attempt<[u64; 2]> {
-    Calls::new(handle, problem, stage, SPATIAL, false)?.saved_statistics()
+    let mut calls = Calls::new(handle, problem, stage, SPATIAL, false)?;
+    if stage.case.placement.offset > 0 {
+        // SPATIAL faults on some misaligned tensors, which must not be held against another mode.
+        let bytes = stage.slot("x")?.bytes();
+        let aligned = stage.scratch("a copy of x", bytes)?;
+        stage.gpu.copy(calls.x, aligned, bytes)?;
+        calls.x = aligned;
+    }
+    calls.saved_statistics()
 }
 
 /// cuDNN takes 4 or 5 dimensions.
@@ -117,6 +125,8 @@ struct Calls<'a> {
     problem: &'a Batchnorm,
     stage: &'a Stage<'a>,
     mode: i32,
+    /// What the training forward pass reads.
+    x: u64,
     data: Descriptor,
     parameters: Descriptor,
     /// For the Ex calls: the workspace and the reserve space, each with its size.
@@ -169,6 +179,7 @@ impl<'a> Calls<'a> {
             problem,
             stage,
             mode,
+            x: stage.address("x")?,
             data,
             parameters,
             ex: sizes.map(allocate).transpose()?,
@@ -202,7 +213,7 @@ impl<'a> Calls<'a> {
         let (mode, d, p, none) = (self.mode, self.data.raw, self.parameters.raw, Raw::NULL);
         let factors = Scalar::pair(blend, self.stage.case.dtype);
         let [a, b] = factors.each_ref().map(Scalar::pointer);
-        let [x, scale, bias] = self.stage.addresses(["x", "gamma", "beta"])?;
+        let (x, [scale, bias]) = (self.x, self.stage.addresses(["gamma", "beta"])?);
         // SAFETY: the buffers have the descriptors' sizes, and the factors outlive the call.
         unsafe {
             match self.ex {

@@ -14,6 +14,8 @@ const WARP: usize = 32;
 const BATCH: usize = 8;
 /// The same in the forward pass of a long row, which has few blocks to hide its latency behind.
 const WIDE_BATCH: usize = 16;
+/// Blocks that share the writing of a long row.
+const MOST_PARTS: usize = 4;
 
 fn program(dtype: Dtype, pass: Pass, wide: bool) -> Program {
     let batch = if wide && pass == Pass::Forward { WIDE_BATCH } else { BATCH };
@@ -56,6 +58,10 @@ pub fn online(library: &mut Library, stage: &Stage) -> Attempt {
         .blend(case.blend);
     let wide = fold.inner == 1 && fold.mid >= WIDE_BATCH * MOST_THREADS;
     let kernel = library.kernel(stage.gpu, &program(case.dtype, case.pass, wide))?;
-    let steps = [Step::new(kernel, fold.lanes().div_ceil(threads / depth), threads, args)?];
-    stage.timed(|| queue(stage.gpu, &steps))
+    let mut step = Step::new(kernel, fold.lanes().div_ceil(threads / depth), threads, args)?;
+    if wide {
+        step.launch.grid[1] =
+            (stage.gpu.multiprocessors()? / fold.lanes()).clamp(1, MOST_PARTS) as u32;
+    }
+    stage.timed(|| queue(stage.gpu, &[step]))
 }

@@ -101,7 +101,8 @@ fn browser_an_exploration_plots_a_line_per_mode() {
     folder.run(&format!("explore --device host {case} --out page.html --out plot.svg")).exits(0);
     let mut plot = Browser::open(&folder.path("plot.svg"));
     assert_eq!(plot.count("parsererror"), 0);
-    assert_eq!(plot.count("polyline"), 2 * plot.count(".band") + 2);
+    // Each panel, and the legend, has the band and both lines.
+    assert_eq!(plot.count("polyline"), 2 * plot.count(".band"));
 
     let mut page = Browser::open(&folder.path("page.html"));
     assert!(page.count(".envelope .band") > 0 && page.text("dl").contains("overflow"));

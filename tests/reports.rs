@@ -128,3 +128,13 @@ fn the_other_suites_are_complete_and_the_readme_shows_the_real_summary() {
     }
     assert!(text("README.md").contains(&text("reports/default.txt")));
 }
+
+#[test]
+fn the_remedy_for_a_synchronised_mode_is_synchronised_too() {
+    let folder = common::Folder::new();
+    let mut command = folder.command("report --out r.md");
+    common::Ran::of(command.arg(repo("reports/default.json.gz")).output().unwrap()).exits(0);
+    let page = folder.read("r.md");
+    let row = page.lines().find(|line| line.contains("custom/sync-sums")).unwrap();
+    assert!(row.contains("fastest ok mode: custom/sync-welford"), "{row}");
+}

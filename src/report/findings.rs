@@ -82,8 +82,10 @@ impl<'a> Finding<'a> {
         let sound = (usable.clone())
             .min_by(|a, b| distance(a).cmp(&distance(b)).then(time(a).total_cmp(&time(b))));
         // A host mode is a yardstick, and nothing that a GPU job could switch to.
+        // Nor can cuDNN, which takes the batch whole, stand in for a synchronised mode.
         let fastest = usable
             .filter(|other| (other.backend() == "host") == (result.backend() == "host"))
+            .filter(|other| result.field("shards").is_none() || other.backend() == result.backend())
             .min_by(|a, b| time(a).total_cmp(&time(b)));
         Self { result, sound, fastest }
     }

@@ -2,7 +2,6 @@
 
 use super::Audited;
 use crate::config::Entry;
-
 use crate::text;
 
 /// Whether a mode of this case was judged or crashed.

@@ -11,7 +11,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::audited::blank_result;
-
 use super::{Audited, Auditor, Footprint, Interrupted, Prepared, shard};
 use crate::backends::{Failure, Mode};
 use crate::config::{Entry, Files};

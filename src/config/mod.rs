@@ -4,6 +4,7 @@ mod document;
 mod expand;
 mod file;
 mod files;
+pub mod keys;
 mod suites;
 mod values;
 

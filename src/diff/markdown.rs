@@ -2,7 +2,8 @@
 
 use super::{Diff, Kind, overview};
 use crate::report::markdown::Page;
-use crate::report::words::{self, thousands};
+use crate::report::words::{self};
+use crate::text::thousands;
 
 pub fn render(diff: &Diff) -> String {
     let mut page = Page::new(&overview::outcome(diff));

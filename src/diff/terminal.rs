@@ -2,8 +2,8 @@
 
 use super::overview::{self, Group};
 use super::{Diff, Kind};
-use crate::report::words::{self, aligned, count, first_lines, thousands};
-use crate::text;
+use crate::report::words::{self, aligned, first_lines};
+use crate::text::{self, count, thousands};
 
 /// Groups of regressions that are shown with a command, and in all.
 const REGRESSIONS: (usize, usize) = (4, 10);

@@ -2,9 +2,9 @@
 
 use super::plan::{Block, Cost, Plan};
 use crate::report::findings::{self, Group};
-use crate::report::words::{self, aligned, count, duration, first_lines, group_by, some_of};
+use crate::report::words::{self, aligned, duration, first_lines, group_by, some_of};
 use crate::report::{ModeResult, Report};
-use crate::text;
+use crate::text::{self, count};
 
 /// Settings that avoid a mode, by a pattern of its name. The first match wins.
 const SETTINGS: [(&str, &str); 7] = [

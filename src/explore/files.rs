@@ -8,35 +8,14 @@ use super::repro::BUNDLE;
 use super::variant::Variant;
 use crate::audit::check_bundles;
 use crate::case::{Blend, Pass};
+use crate::config::keys;
 use crate::ops::Problem;
 use crate::report::{Arithmetic, Environment};
 use crate::tensor::{Stream, bundle};
 use crate::text;
 
-/// Keys of a case id whose values are sizes joined by `x`.
-const LISTS: [&str; 9] = [
-    "shape",
-    "filter",
-    "stride",
-    "padding",
-    "padding_end",
-    "dilation",
-    "output_padding",
-    "axes",
-    "shards",
-];
-/// Keys of a case id that a config has under another name.
-const PLURALS: [(&str, &str); 6] = [
-    ("shape", "shapes"),
-    ("pass", "passes"),
-    ("dtype", "dtypes"),
-    ("layout", "layouts"),
-    ("seed", "seeds"),
-    ("offset", "offsets"),
-];
-
 fn toml_value(key: &str, value: &str) -> String {
-    if LISTS.contains(&key) {
+    if keys::holds_sizes(key) {
         format!("[{}]", value.replace('x', ", "))
     } else if value.parse::<bool>().is_ok() || value.parse::<f64>().is_ok_and(f64::is_finite) {
         value.to_owned()
@@ -57,12 +36,12 @@ pub fn config(variant: &Variant, mode: &str, environment: &Environment) -> Strin
     for (key, value) in case.pairs().0 {
         let is_in_bundle = variant.is_real() && problem.iter().any(|pair| pair.0 == key);
         let value = toml_value(&key, &value);
-        match (key.split_once('.'), PLURALS.iter().find(|plural| plural.0 == key)) {
+        match (key.split_once('.'), keys::plural(&key)) {
             _ if is_in_bundle || ["op", "inputs", "bundle"].contains(&key.as_str()) => {}
             (Some((tensor, parameter)), _) => {
                 fills.entry(tensor.to_owned()).or_default().push(format!("{parameter} = {value}"));
             }
-            (_, Some((_, plural))) => lines.push(format!("{plural} = [{value}]")),
+            (_, Some(plural)) => lines.push(format!("{plural} = [{value}]")),
             _ => lines.push(format!("{key} = {value}")),
         }
     }
@@ -90,7 +69,7 @@ pub fn bundle(lab: &Lab, variant: &Variant, seen: &Seen) -> Option<Vec<u8>> {
     let mut metadata = case.problem.pairs().0;
     metadata.retain(|pair| !["shape", "filter", "bias", "p"].contains(&pair.0.as_str()));
     for (key, value) in &mut metadata {
-        if LISTS.contains(&key.as_str()) {
+        if keys::holds_sizes(key) {
             *value = value.replace('x', ",");
         }
     }

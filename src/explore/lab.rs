@@ -10,7 +10,6 @@ use crate::case::Case;
 use crate::config::{Entry, Files};
 use crate::judge::Expected;
 use crate::report::{ModeResult, OutputResult};
-
 use crate::tensor::{Tensor, Tensors};
 use crate::{signals, text};
 

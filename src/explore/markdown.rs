@@ -5,8 +5,8 @@ use super::repro::{BUNDLE, CONFIG};
 use super::words;
 use crate::report::Environment;
 use crate::report::markdown::Page;
-use crate::report::words::{count, machine};
-use crate::text::{self, rough};
+use crate::report::words::machine;
+use crate::text::{self, count, rough};
 
 pub fn exploration(exploration: &Exploration) -> String {
     let mut page = Page::new(&words::outcome(exploration));

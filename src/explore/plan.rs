@@ -6,9 +6,9 @@ use crate::case::Case;
 use crate::config::{Entry, Suite};
 use crate::error::{Error, Result};
 use crate::report::findings::{self, Finding};
-use crate::report::words::{count, some_of};
+use crate::report::words::some_of;
 use crate::report::{Report, Verdict};
-use crate::text;
+use crate::text::{self, count};
 
 /// A report's finding is explored only up to this many elements of x. It takes about 100 trials.
 const MOST_ELEMENTS: usize = 1 << 26;

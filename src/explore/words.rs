@@ -2,8 +2,8 @@
 
 use super::model::{Curve, Exploration, Fault, Profile, Span, Study, Sweep};
 use crate::report::Verdict;
-use crate::report::words::{self, count, some_of, thousands};
-use crate::text;
+use crate::report::words::{self, some_of};
+use crate::text::{self, count, thousands};
 
 /// A swept value, to three digits, or a length in full.
 pub fn value(value: f64) -> String {

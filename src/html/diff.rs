@@ -7,7 +7,8 @@ use serde_json::{Value as Json, json};
 use super::table::Table;
 use crate::diff::overview::{self, Group};
 use crate::diff::{Change, Diff, Kind};
-use crate::report::words::{group_by, machine, thousands};
+use crate::report::words::{group_by, machine};
+use crate::text::thousands;
 
 pub fn diff(diff: &Diff) -> Result<String, String> {
     let sections = overview::sections(diff).into_iter().map(|(kind, total, groups)| {

@@ -6,7 +6,8 @@ use super::plot;
 use super::table::Table;
 use crate::explore::{Exploration, Fault, Profile, Study, Sweep, words};
 use crate::report::Verdict;
-use crate::report::words::{count, machine};
+use crate::report::words::machine;
+use crate::text::count;
 
 /// Sweeps in the plot that stands alone.
 const MOST_PANELS: usize = 4;

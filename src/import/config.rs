@@ -7,7 +7,9 @@ use serde_json::{Map, Value, json};
 
 use super::job::{Block, Job, Tally};
 use crate::case::Case;
+use crate::config::keys;
 use crate::error::{Error, Result};
+use crate::policy::Version;
 use crate::text;
 
 const PREAMBLE: &str = "\
@@ -41,7 +43,8 @@ impl Config {
     pub fn new(job: &Job) -> Self {
         let blocks = job.blocks();
         let mut notes = Vec::new();
-        let versions: Vec<_> = job.versions.iter().map(|&version| version_text(version)).collect();
+        let versions: Vec<_> =
+            job.versions.iter().map(|&version| Version::text_of(version)).collect();
         if !versions.is_empty() {
             notes.push(format!("logged by cuDNN {}", versions.join(", ")));
         }
@@ -120,12 +123,6 @@ fn listed<'a>(title: &'a str, tally: &'a Tally) -> impl Iterator<Item = String> 
     tally.0.iter().map(move |(reason, &n)| format!("{title}: {} of {reason}", count(n, "call")))
 }
 
-/// From cuDNN 9 on, the minor version has two digits.
-fn version_text(version: u32) -> String {
-    let major = if version < 10_000 { 1000 } else { 10_000 };
-    format!("{}.{}.{}", version / major, version % major / 100, version % 100)
-}
-
 fn without_knobs(mode: &str) -> &str {
     mode.split_once("+k").map_or(mode, |(engine, _)| engine)
 }
@@ -137,20 +134,17 @@ fn shapes(case: &Case) -> Vec<(String, String)> {
 /// A block's keys: those of the case's id, in the plural where a config takes a list.
 fn table(Block { case, choice }: &Block) -> Map<String, Value> {
     let mut table = Map::new();
-    for (key, text) in case.pairs().0 {
+    for (key, text) in case.pairs().0.into_iter().filter(|pair| pair.0 != "op") {
         let scalar = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| json!(text));
-        let list = || text.split('x').map(scalar).collect::<Value>();
-        let (key, value) = match key.as_str() {
-            "op" => continue,
-            "shape" => ("shapes", json!([list()])),
-            "pass" => ("passes", json!([text])),
-            "dtype" => ("dtypes", json!([text])),
-            "layout" => ("layouts", json!([text])),
-            "offset" => ("offsets", list()),
-            key @ ("filter" | "stride" | "padding" | "padding_end" | "dilation") => (key, list()),
-            key => (key, scalar(&text)),
+        let value = if keys::holds_sizes(&key) {
+            text.split('x').map(scalar).collect()
+        } else {
+            scalar(&text)
         };
-        table.insert(key.into(), value);
+        match keys::plural(&key) {
+            Some(plural) => table.insert(plural.into(), json!([value])),
+            None => table.insert(key, value),
+        };
     }
     if !choice.used.is_empty() {
         table.insert("used".into(), choice.used.keys().cloned().collect());

@@ -29,6 +29,12 @@ impl Version {
         major * if major < 9 { 1000 } else { 10_000 } + minor * 100 + patch
     }
 
+    /// The way back from `number`, as major.minor.patch.
+    pub fn text_of(number: u32) -> String {
+        let major = if number < 10_000 { 1000 } else { 10_000 };
+        format!("{}.{}.{}", number / major, number % major / 100, number % 100)
+    }
+
     /// Without all but the first `parts` numbers.
     pub fn cut(&self, parts: usize) -> Self {
         Self(self.0.iter().copied().take(parts).collect())

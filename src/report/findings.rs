@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use super::words::{self, group_by, tally};
 use super::{Arithmetic, ModeResult, OutputResult, Report, Verdict};
 use crate::judge::SLICE_LIMIT;
-use crate::text::rough;
+use crate::text::{count, rough, thousands};
 
 /// Why a reader should care, the most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -116,9 +116,9 @@ impl<'a> Finding<'a> {
         };
         let name = &output.name;
         match (output.nan_count.saturating_sub(output.unjudged), output.relative_error.0) {
-            (nans @ 1.., _) => format!("{name} has {} NaN", words::thousands(nans as usize)),
+            (nans @ 1.., _) => format!("{name} has {} NaN", thousands(nans as usize)),
             (_, error) if output.inf_count > 0 && !error.is_finite() => {
-                format!("{name} has {} Inf", words::thousands(output.inf_count as usize))
+                format!("{name} has {} Inf", thousands(output.inf_count as usize))
             }
             (_, error) => format!("{name} is off by {}", rough(error)),
         }
@@ -231,7 +231,7 @@ impl<'a> Group<'a> {
     /// `3 of 12 cases`.
     pub fn extent(&self) -> String {
         let flagged = self.distinct(|finding| Some(&finding.result.case)).len();
-        format!("{} of {}", words::thousands(flagged), words::count(self.cases_run, "case"))
+        format!("{} of {}", thousands(flagged), count(self.cases_run, "case"))
     }
 
     /// The inputs that set the findings off, the worst first.

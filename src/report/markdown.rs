@@ -1,9 +1,9 @@
 //! Markdown, short enough for a pull request comment or a job summary.
 
 use super::findings::{self, Section};
-use super::words::{self, count, first_lines, some_of};
+use super::words::{self, first_lines, some_of};
 use super::{Report, overview};
-use crate::text;
+use crate::text::{self, count};
 
 /// GitHub refuses a comment of more than 65,536 characters.
 const MOST_BYTES: usize = 60_000;

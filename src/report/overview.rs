@@ -1,10 +1,10 @@
 //! What a report says besides its findings: what ran, what did not and why, and the outcome.
 
-use super::words::{self, count, some_of, tally, thousands};
+use super::words::{self, some_of, tally};
 use super::{ModeResult, Report, Verdict};
 use crate::error::Exit;
 use crate::policy::{Scope, Threshold};
-use crate::text;
+use crate::text::{self, count, thousands};
 
 fn audited(report: &Report) -> impl Iterator<Item = &ModeResult> + Clone {
     report.results.iter().filter(|result| !result.control)

@@ -1,10 +1,10 @@
 //! The summary of a report, on one screen.
 
 use super::findings::{self, Group, Section};
-use super::words::{self, aligned, count, first_lines, some_of};
+use super::words::{self, aligned, first_lines, some_of};
 use super::{Report, overview};
 use crate::policy::Policy;
-use crate::text::{self, rough};
+use crate::text::{self, count, rough};
 
 const SCREEN_LINES: usize = 45;
 /// Lines of a group that is shown in full.

@@ -1,8 +1,7 @@
 //! Phrases that the formats share.
 
 use super::{Environment, Local, ModeResult};
-use crate::text;
-pub use crate::text::{count, thousands};
+use crate::text::{self, thousands};
 
 /// The first `most` items, and how many more there are.
 pub fn some_of(items: &[impl AsRef<str>], most: usize) -> String {

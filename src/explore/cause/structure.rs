@@ -4,8 +4,8 @@ use super::{Cause, Diagnosis, Lab, Suspect, changed, distance, error};
 use crate::explore::lab::Seen;
 use crate::explore::variant::Level;
 use crate::ops::Kind;
-use crate::report::words::thousands;
 use crate::tensor::Stream;
+use crate::text::thousands;
 
 /// Outputs are NaN before a run. Those that still are, on any benign input, were never written.
 pub(super) fn unwritten(lab: &mut Lab, suspect: &Suspect) -> Option<Diagnosis> {

@@ -142,3 +142,15 @@ fn gpu_reruns_pass_and_turning_tf32_on_fails() {
     folder.run("diff a.json b.json").exits(0);
     folder.run("diff exact.json a.json").exits(1).says("NVIDIA_TF32_OVERRIDE");
 }
+
+#[test]
+fn every_output_that_fails_is_named() {
+    let folder = project();
+    baseline(&folder, "--config audit.toml");
+    // A socket's file passes the check before the audit, and cannot be written after it.
+    for name in ["new.json", "diff.md"] {
+        std::os::unix::net::UnixListener::bind(folder.path(name)).unwrap();
+    }
+    let ran = folder.run("gate --old old.json --new cudnn --save-new new.json --out diff.md");
+    ran.exits(3).says("new.json: was not written").says("diff.md: was not written");
+}

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use super::diff::Growth;
-use super::output::{Outputs, settle};
+use super::output::{Outputs, all_written, settle};
 use super::policy::PolicyArgs;
 use super::selection::Selection;
 use crate::config::Suite;
@@ -87,7 +87,7 @@ pub fn execute(mut args: Args) -> Result<Exit> {
         Outputs::from(args.save_new).write_report(new),
         args.outputs.write(&diff),
     ];
-    let written: Result<()> = saved.into_iter().collect();
+    let written = all_written(saved);
     if let Some(journal) = finished.journal.filter(|_| written.is_ok()) {
         journal.remove();
     }

@@ -86,10 +86,14 @@ impl Outputs {
             let bytes = Format::of(path)?.render(document).map_err(|e| unwritten(path, e))?;
             write_atomic(path, &bytes)
         };
-        let failures: Vec<_> =
-            self.out.iter().filter_map(|path| write(path).err()).map(|e| e.message).collect();
-        if failures.is_empty() { Ok(()) } else { Err(Error::incomplete(failures.join("\n"))) }
+        all_written(self.out.iter().map(write))
     }
+}
+
+/// One error that names every write that failed.
+pub fn all_written(writes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+    let failures: Vec<_> = writes.into_iter().filter_map(Result::err).map(|e| e.message).collect();
+    if failures.is_empty() { Ok(()) } else { Err(Error::incomplete(failures.join("\n"))) }
 }
 
 /// Prints the summary. Output that was lost is no clean exit, and does not hide a finding.

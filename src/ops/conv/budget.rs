@@ -36,7 +36,7 @@ impl Budget {
     #[inline(always)]
     pub fn of_moderate(self, value: f64, squares: f64) -> f64 {
         let floor = self.floor / self.relative;
-        let budget = self.relative * (squares + value * value + floor * floor).sqrt();
+        let budget = self.relative * coarse_root(squares + value * value + floor * floor);
         if value.is_finite() { budget } else { 0.0 }
     }
 
@@ -44,6 +44,29 @@ impl Budget {
         match self.data {
             Dtype::F32 => quadrature([TF32_ROUNDOFF, self.relative]) / self.relative,
             _ => 1.0,
+        }
+    }
+}
+
+/// The square root of `x < 2^1023` to f32's precision, in a third of the time that f64's takes.
+#[inline(always)]
+fn coarse_root(x: f64) -> f64 {
+    const ONE: u64 = 1f64.to_bits();
+    const EXPONENT: u64 = f64::INFINITY.to_bits();
+    // The power of two that has half of x's exponent, and its reciprocal.
+    let half = (x.to_bits().wrapping_add(ONE) >> 1) & EXPONENT;
+    let (scale, unscale) = (f64::from_bits(half), f64::from_bits((2 * ONE).wrapping_sub(half)));
+    f64::from(((x * unscale * unscale) as f32).sqrt()) * scale
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_coarse_root_has_seven_digits_at_every_magnitude() {
+        for exponent in -1074..1022 {
+            for x in [0.0, 1.0, 1.37, 1.999_999_999].map(|digits| libm::ldexp(digits, exponent)) {
+                assert!((super::coarse_root(x) - x.sqrt()).abs() <= 1e-7 * x.sqrt(), "{x:e}");
+            }
         }
     }
 }

@@ -61,7 +61,7 @@ pub fn compute<S: Real>(job: &Job, output: &Output) {
     let groups = Cut::new(job.groups, 32 / filters.size.max(channels.size), 1);
     let blocks = groups.count() * filters.count() * channels.count();
     let taps: Vec<_> = tiling.phases().into_iter().flat_map(|phase| phase.taps).collect();
-    let leaf = (blocks * tiling.count() / TASKS).clamp(1, LEAF);
+    let leaf = (blocks * tiling.count()).div_ceil(TASKS).min(LEAF);
     let plan = Plan::<S> { job, tiling, leaf, spare: Mutex::default() };
     (0..blocks).into_par_iter().with_max_len(1).for_each(|index| {
         let (outer, channels) =
@@ -81,7 +81,7 @@ impl<S: Real> Plan<'_, S> {
         if tiles.len() <= self.leaf {
             return self.leaf(block, tiles);
         }
-        let middle = tiles.start + tiles.len() / 2;
+        let middle = tiles.start + (tiles.len() / 2).next_multiple_of(self.leaf);
         let (mut first, second) = rayon::join(
             || self.tree(block, tiles.start..middle),
             || self.tree(block, middle..tiles.end),
@@ -140,9 +140,10 @@ impl<S: Real> Plan<'_, S> {
         };
         let of_group =
             |group| block.filters.clone().map(move |filter| group * job.filters + filter);
-        let rows = total.sums.chunks_exact_mut(terms).zip(total.squares.chunks_exact(terms));
-        for (filter, (sums, squares)) in block.groups.clone().flat_map(of_group).zip(rows) {
-            let row = Row { sums, squares, bias: 0.0 };
+        let mut squares = total.squares.chunks_exact(terms);
+        let rows = total.sums.chunks_exact_mut(terms);
+        for (filter, sums) in block.groups.clone().flat_map(of_group).zip(rows) {
+            let row = Row { sums, squares: squares.next().unwrap_or_default(), bias: 0.0 };
             // SAFETY: an element belongs to one block, so to one task.
             unsafe { output.write(row, filter * job.channels * job.taps, &[run], 1) };
         }
@@ -153,7 +154,7 @@ impl<S: Real> Plan<'_, S> {
         let spare = self.spare.lock().ok().and_then(|mut spare| spare.pop());
         let Partial { mut sums, mut squares } = spare.unwrap_or_default();
         sums.resize(len, 0.0);
-        squares.resize(len, S::default());
+        squares.resize(self.job.left.scale.map_or(0, |_| len), S::default());
         Partial { sums, squares }
     }
 

@@ -66,12 +66,6 @@ impl Buffer {
         // SAFETY: the lines are initialised, aligned and long enough, and any bits are a float.
         unsafe { std::slice::from_raw_parts_mut(self.0.as_mut_ptr().cast(), len) }
     }
-
-    pub fn zeroed<T: Real>(&mut self, len: usize) -> &mut [T] {
-        let cells = self.stale(len);
-        cells.fill(T::default());
-        cells
-    }
 }
 
 /// Lends this thread's buffers, which outlive the call because fresh memory costs page faults.

@@ -17,7 +17,7 @@ struct Tiling {
     i64 lane_bits;
     // Tiles across the channels, tiles along the positions, and the positions of each.
     i64 groups, parts, span;
-    // With PLANES, one step of a thread in elements: along `inner`, and in memory.
+    // One step of a thread in elements: along `inner` (with PLANES), and in memory.
     i64 inner_step, step;
 
     DEVICE i64 tiles() const { return groups * parts; }

@@ -162,9 +162,9 @@ impl<'a> Hearing<'a> {
         self.turn.take(company);
         timers.add("waiting_for_gpu", start);
         let (start, is_timed) = (Instant::now(), company == Company::Alone);
-        let mut run = worker.run(&mode.name, is_timed)??;
+        let mut run = worker.run(mode, is_timed)??;
         if is_timed && self.is_cold && run.faults.is_empty() {
-            run = worker.run(&mode.name, is_timed)??;
+            run = worker.run(mode, is_timed)??;
         }
         timers.add(if is_timed { "timed_runs" } else { "first_runs" }, start);
         let key = (run.digest, mode.arithmetic);

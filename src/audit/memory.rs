@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::case::{Case, Slot};
 use crate::judge::Region;
-use crate::worker::Worker;
+use crate::worker::Tray;
 
 /// What CUDA, cuDNN and NVRTC take in a worker, with the kernels that they have loaded.
 const LIBRARY_BYTES: u64 = 3 << 29;
@@ -37,7 +37,7 @@ impl Footprint {
         };
         let loaded = if case.bundle.is_some() { 8 * total(&inputs, &Slot::len) } else { 0 };
         let prepared = total(&inputs, &Slot::bytes) + reference + loaded;
-        Self { prepared, per_worker: Worker::bytes_for(case) as u64 + working }
+        Self { prepared, per_worker: Tray::bytes_for(case) as u64 + working }
     }
 }
 

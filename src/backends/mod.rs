@@ -4,6 +4,7 @@ pub mod cuda;
 pub mod cudnn;
 pub mod custom;
 pub mod host;
+pub mod libraries;
 pub mod nvrtc;
 mod request;
 pub mod user;
@@ -22,6 +23,8 @@ pub struct Mode {
     pub arithmetic: Arithmetic,
     pub notes: Vec<String>,
     pub default_pick: bool,
+    /// Running it may compile kernels first, which `timeout` does not count.
+    pub compiles: bool,
 }
 
 impl Mode {

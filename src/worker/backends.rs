@@ -1,13 +1,13 @@
 //! The back ends that a worker has loaded.
 
-use super::facts::{self, Facts, GpuFacts};
+use super::facts::{Facts, GpuFacts};
 use super::protocol::Setup;
 use crate::backends::cuda::{self, Bench, Gpu, GpuBackend};
-use crate::backends::cudnn::{Api, Cudnn};
+use crate::backends::cudnn::{Api, Cudnn, Installation};
 use crate::backends::custom::Custom;
 use crate::backends::nvrtc::Nvrtc;
 use crate::backends::user::User;
-use crate::backends::{Attempt, Failure};
+use crate::backends::{Attempt, Failure, libraries};
 use crate::errata::Errata;
 
 #[derive(Default)]
@@ -31,7 +31,9 @@ impl Backends {
         }
         let mut all = Self::default();
         let Some(ordinal) = setup.gpu else { return (None, all) };
-        let near = setup.cudnn.as_ref().map(|cudnn| cudnn.neighbours()).unwrap_or_default();
+        // pip puts NVRTC and CUPTI beside cuDNN, whether or not that is audited.
+        let beside = || setup.nvrtc.then(Installation::find)?.into_iter().next();
+        let near = setup.cudnn.clone().or_else(beside).map_or(Vec::new(), |it| it.neighbours());
         let bench = noted(open_gpu(ordinal, setup), &mut all.facts.gpu);
         all.facts.gpu_absent = bench.is_none() && cuda::is_absent();
         // compute-sanitizer, which is what buffers without guards are for, needs CUPTI's hooks.
@@ -59,7 +61,7 @@ impl Backends {
     }
 
     pub fn describe(&self, setup: &Setup) -> Facts {
-        let (mut facts, files) = (self.facts.clone(), facts::mapped_files());
+        let (mut facts, files) = (self.facts.clone(), libraries::mapped_files());
         facts.note_libraries(&files);
         if let Some(Err(mixed)) = setup.cudnn.as_ref().map(|cudnn| cudnn.check_alone(&files)) {
             facts.cudnn = Some(Err(mixed));

@@ -75,13 +75,6 @@ impl Facts {
     }
 }
 
-/// The files that this process has mapped.
-pub fn mapped_files() -> BTreeSet<PathBuf> {
-    let maps = fs::read("/proc/self/maps").unwrap_or_default();
-    let maps = String::from_utf8_lossy(&maps);
-    maps.lines().filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..]))).collect()
-}
-
 fn build_id(path: &Path) -> Option<String> {
     let file = object::ReadCache::new(File::open(path).ok()?);
     let elf = object::read::elf::ElfFile64::<object::Endianness, _>::parse(&file).ok()?;

@@ -10,8 +10,10 @@ mod facts;
 mod process;
 mod protocol;
 mod serve;
+mod tray;
 
 pub use facts::Facts;
 pub use process::{Lost, Worker};
 pub use protocol::{Listing, Setup};
 pub use serve::serve;
+pub use tray::Tray;

@@ -12,11 +12,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Facts;
-use super::arena::{Arena, Floor};
 use super::protocol::{self, Listing, Order, Setup};
-use crate::backends::{Attempt, Request, Run};
+use super::tray::Tray;
+use crate::backends::{Attempt, Mode, Request, Run};
 use crate::case::Case;
-use crate::tensor::{Tensor, Tensors};
+use crate::tensor::Tensors;
 use crate::{signals, text};
 
 /// How often a wait looks for an interruption.
@@ -37,12 +37,10 @@ pub enum Lost {
 pub struct Worker {
     child: Child,
     socket: BufReader<UnixStream>,
-    arena: Arena,
+    tray: Tray,
     /// The last line that it printed, sent when it ends.
     last_words: Receiver<String>,
     timeout: Duration,
-    /// Outputs in logical order, where the arena holds them in another.
-    reordered: Vec<Vec<u8>>,
 }
 
 impl Worker {
@@ -59,8 +57,8 @@ impl Worker {
         socket.set_read_timeout(Some(TICK))?;
         socket.set_write_timeout(Some(PREPARATION))?;
         let (log, log_writer) = io::pipe()?;
-        let arena = Arena::create()?;
-        let (shared, parent) = (arena.file.as_raw_fd(), std::process::id());
+        let tray = Tray::new()?;
+        let (shared, parent) = (tray.arena.file.as_raw_fd(), std::process::id());
         // After an upgrade of bnaudit its path is gone or holds another version, but this link lasts.
         let program = std::env::current_exe().ok().filter(|path| path.exists());
         let mut command = Command::new(program.unwrap_or_else(|| "/proc/self/exe".into()));
@@ -84,14 +82,7 @@ impl Worker {
         let (words, last_words) = mpsc::channel();
         std::thread::Builder::new().spawn(move || words.send(last_line(log)))?;
         let timeout = Duration::from_secs_f64(setup.settings.timeout);
-        Ok(Self {
-            child,
-            socket: BufReader::new(socket),
-            arena,
-            last_words,
-            timeout,
-            reordered: Vec::new(),
-        })
+        Ok(Self { child, socket: BufReader::new(socket), tray, last_words, timeout })
     }
 
     /// Sends a message and waits for the answer, for the timeout plus `grace`.
@@ -102,6 +93,9 @@ impl Worker {
     ) -> Result<T, Lost> {
         let (start, limit, mut line) = (Instant::now(), self.timeout + grace, Vec::new());
         let sent = protocol::send(self.socket.get_ref(), message);
+        if let Some(error) = sent.as_ref().err().filter(|e| e.kind() == ErrorKind::InvalidData) {
+            return Err(Lost::Crashed(format!("a worker cannot be given its orders: {error}")));
+        }
         while sent.is_ok() && !signals::interrupted() {
             match self.socket.read_until(b'\n', &mut line) {
                 Ok(_) => match serde_json::from_slice(&line) {
@@ -146,23 +140,15 @@ impl Worker {
         inputs: &Tensors,
         request: &Request,
     ) -> Result<Listing, Lost> {
-        let floor = Floor::of(case);
-        let no_memory = |cause| {
-            Lost::NoMemory(format!("needs {} bytes of shared memory: {cause}", floor.bytes))
-        };
-        self.arena.grow(floor.bytes).map_err(no_memory)?;
-        for (slot, range) in &floor.inputs {
-            let tensor = inputs.need(&slot.name).map_err(Lost::Crashed)?;
-            let memory = &mut self.arena.memory[range.clone()];
-            slot.layout.pack(&slot.shape, slot.dtype.size(), &tensor.bytes, memory);
-        }
+        self.tray.put_inputs(case, inputs)?;
         let (case, arena_bytes, request) =
-            (case.to_string(), self.arena.memory.len(), request.clone());
+            (case.to_string(), self.tray.arena.memory.len(), request.clone());
         self.ask(&Order::Load { case, arena_bytes, request }, PREPARATION)
     }
 
-    pub fn run(&mut self, mode: &str, is_timed: bool) -> Result<Attempt<Run>, Lost> {
-        self.ask(&Order::Run { mode: mode.to_owned(), is_timed }, Duration::ZERO)
+    pub fn run(&mut self, mode: &Mode, is_timed: bool) -> Result<Attempt<Run>, Lost> {
+        let grace = if mode.compiles { PREPARATION } else { Duration::ZERO };
+        self.ask(&Order::Run { mode: mode.name.clone(), is_timed }, grace)
     }
 
     /// Has the last run's outputs copied to the host.
@@ -172,43 +158,14 @@ impl Worker {
 
     /// Those outputs, in logical order.
     pub fn fetched(&mut self, case: &Case) -> Tensors<'_> {
-        let (floor, mut outputs) = (Floor::of(case), Tensors::default());
-        self.reordered.resize(floor.outputs.len(), Vec::new());
-        for ((slot, range), logical) in floor.outputs.into_iter().zip(&mut self.reordered) {
-            let mut bytes = &self.arena.memory[range];
-            if slot.layout.reorders(&slot.shape) {
-                if logical.len() < bytes.len() {
-                    *logical = vec![0; bytes.len()];
-                }
-                slot.layout.unpack(
-                    &slot.shape,
-                    slot.dtype.size(),
-                    bytes,
-                    &mut logical[..bytes.len()],
-                );
-                bytes = &logical[..bytes.len()];
-            }
-            outputs.insert(
-                &slot.name,
-                Tensor { dtype: slot.dtype, shape: slot.shape, bytes: bytes.into() },
-            );
-        }
-        outputs
+        self.tray.outputs(case)
     }
 
     /// The host memory that it keeps from case to case.
     pub fn held_bytes(&self) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()));
         let own = status.ok().and_then(|status| text::kibibytes(&status, "RssAnon:"));
-        let copies = self.arena.memory.len() + self.reordered.iter().map(Vec::len).sum::<usize>();
-        own.unwrap_or(0) + copies as u64
-    }
-
-    /// The most that this case's tensors make a new worker hold.
-    pub fn bytes_for(case: &Case) -> usize {
-        let floor = Floor::of(case);
-        let reordered = floor.outputs.iter().filter(|(slot, _)| slot.layout.reorders(&slot.shape));
-        Arena::size_for(floor.bytes) + reordered.map(|output| output.1.len()).sum::<usize>()
+        own.unwrap_or(0) + self.tray.held_bytes() as u64
     }
 }
 

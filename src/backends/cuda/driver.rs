@@ -76,8 +76,8 @@ pub struct Gpu {
 /// A kernel's parameter.
 #[derive(Clone, Copy, Debug)]
 pub enum Arg<'a> {
-    Pointer(u64),
-    U64(u64),
+    /// An address or a number.
+    Word(u64),
     /// A struct by value, made only of 64-bit integers.
     Struct(&'a [i64]),
 }
@@ -258,8 +258,7 @@ impl Gpu {
     pub fn launch(&self, kernel: Kernel, launch: Launch, args: &[Arg]) -> Attempt {
         let address = |arg: &Arg| -> *const c_void {
             match arg {
-                Arg::Pointer(value) | Arg::U64(value) => std::ptr::from_ref(value).cast(),
-
+                Arg::Word(value) => std::ptr::from_ref(value).cast(),
                 Arg::Struct(fields) => fields.as_ptr().cast(),
             }
         };

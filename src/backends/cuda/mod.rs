@@ -1,12 +1,14 @@
 //! The CUDA driver, and what all GPU back ends share.
 
+mod bench;
 mod driver;
 mod stage;
 mod trace;
 mod watch;
 
+pub use bench::Bench;
 pub use driver::{Arg, Buffer, Gpu, Kernel, Launch, Module, Stream, device_count, is_absent};
-pub use stage::{Bench, Stage};
+pub use stage::Stage;
 pub use trace::start_tracing;
 
 use super::{Attempt, Mode, Request};

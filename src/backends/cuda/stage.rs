@@ -1,104 +1,16 @@
 //! A case's tensors on the GPU, and the checks for faults that are not rounding.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
 
-use super::watch::{Span, Watch, digest_of};
-use super::{Buffer, Gpu, trace};
-use crate::backends::{Attempt, Failure, Run, Settings};
+use super::bench::{Bench, Guarded, PATTERNS};
+use super::watch::Span;
+use super::{Gpu, trace};
+use crate::backends::{Attempt, Failure, Run};
 use crate::case::{Case, Slot};
 use crate::tensor::mix;
 
 /// NaN in every dtype.
 const POISON: u16 = 0xffff;
-/// Buffers start at a multiple of this, plus the case's offset.
-const ALIGNMENT: usize = 512;
-/// Free allocations that are kept, since allocating costs more than most modes do.
-const POOL: usize = 48;
-const POOL_BYTES: usize = 2 << 30;
-
-/// Device memory between two guard bands.
-struct Guarded {
-    name: String,
-    buffer: Buffer,
-    data: Span,
-    /// NaN in every dtype, so that a read outside shows too. It differs between neighbouring
-    /// buffers, so that a copy from one guard band to another shows.
-    pattern: u16,
-}
-
-/// What lasts from case to case on one GPU.
-pub struct Bench {
-    pub gpu: Gpu,
-    watch: Watch,
-    guard: usize,
-    workspace_limit: u64,
-    pool: RefCell<Vec<Buffer>>,
-    guard_digests: HashMap<u16, u64>,
-}
-
-impl Bench {
-    pub fn new(gpu: Gpu, settings: &Settings) -> Attempt<Self> {
-        let guard = settings.guard_bytes.next_multiple_of(ALIGNMENT);
-        let digest = |pattern| (pattern, digest_of(std::iter::repeat_n(pattern, guard / 2)));
-        Ok(Self {
-            watch: Watch::new(&gpu)?,
-            gpu,
-            guard,
-            workspace_limit: settings.workspace_limit.unwrap_or(u64::MAX),
-            pool: RefCell::default(),
-            guard_digests: (0..16).map(guard_pattern).map(digest).collect(),
-        })
-    }
-
-    fn guarded(&self, name: &str, number: usize, skew: usize, bytes: usize) -> Attempt<Guarded> {
-        let bytes = bytes.saturating_add(bytes % 2);
-        let buffer = self.allocate(bytes.saturating_add(2 * self.guard + skew))?;
-        let data = Span { address: buffer.address + (self.guard + skew) as u64, bytes };
-        let guarded =
-            Guarded { name: name.to_owned(), buffer, data, pattern: guard_pattern(number) };
-        self.restore_bands(&guarded)?;
-        Ok(guarded)
-    }
-
-    fn allocate(&self, bytes: usize) -> Attempt<Buffer> {
-        let mut pool = self.pool.borrow_mut();
-        let sizes = bytes..=bytes.saturating_mul(4).max(1 << 26);
-        let fitting = (0..pool.len()).filter(|&i| sizes.contains(&pool[i].bytes));
-        if let Some(best) = fitting.min_by_key(|&i| pool[i].bytes) {
-            return Ok(pool.remove(best));
-        }
-        self.gpu.allocate(bytes).or_else(|_| {
-            pool.clear();
-            self.gpu.allocate(bytes)
-        })
-    }
-
-    /// Without guard bands nothing is reused, so that compute-sanitizer sees each buffer's true size.
-    fn release(&self, guarded: impl IntoIterator<Item = Guarded>) {
-        let mut pool = self.pool.borrow_mut();
-        pool.extend(guarded.into_iter().map(|g| g.buffer).filter(|b| b.bytes <= POOL_BYTES));
-        let most = if self.guard == 0 { 0 } else { POOL };
-        while pool.len() > most || pool.iter().map(|b| b.bytes).sum::<usize>() > POOL_BYTES {
-            pool.remove(0);
-        }
-    }
-
-    fn bands(&self, guarded: &Guarded) -> [Span; 2] {
-        let Span { address, bytes } = guarded.data;
-        [address - self.guard as u64, address + bytes as u64]
-            .map(|address| Span { address, bytes: self.guard })
-    }
-
-    fn restore_bands(&self, guarded: &Guarded) -> Attempt {
-        let fill = |band: &Span| self.gpu.fill(band.address, band.bytes, guarded.pattern);
-        self.bands(guarded).iter().try_for_each(fill)
-    }
-}
-
-fn guard_pattern(number: usize) -> u16 {
-    0x7ff0 | (number % 16) as u16
-}
 
 /// One case, ready to be run in any mode.
 pub struct Stage<'a> {
@@ -200,7 +112,8 @@ impl<'a> Stage<'a> {
             return Ok(0);
         }
         let mut scratch = self.scratch.borrow_mut();
-        let guarded = self.bench.guarded(name, 15 - scratch.len() % 16, 0, bytes)?;
+        let guarded =
+            self.bench.guarded(name, PATTERNS - 1 - scratch.len() % PATTERNS, 0, bytes)?;
         let Span { address, bytes } = guarded.data;
         scratch.push(guarded);
         self.gpu.fill(address, bytes, POISON)?;
@@ -211,7 +124,7 @@ impl<'a> Stage<'a> {
     pub fn timed(&self, work: impl FnOnce() -> Attempt) -> Attempt {
         let traced = || {
             let (queued, symbols) = trace::traced(work);
-            self.kernels.borrow_mut().extend(symbols.iter().map(|symbol| trace::readable(symbol)));
+            self.kernels.borrow_mut().extend(symbols);
             queued
         };
         let time_us = match self.is_timed.get() {
@@ -241,12 +154,16 @@ impl<'a> Stage<'a> {
         self.bench.release(self.scratch.take());
         let measured = Run {
             time_us: self.time_us.take(),
-            kernels: self.kernels.take(),
+            kernels: self.kernels.take().iter().map(|symbol| trace::readable(symbol)).collect(),
             workspace_bytes: Some(self.workspace_bytes.take()),
             overflow_flag: self.overflow_flag.take(),
             ..Run::default()
         };
         let (digest, faults) = match (ran, checked) {
+            (Err(failure), Ok((_, faults))) if !faults.is_empty() => {
+                let (faults, reason) = (faults.join(", "), failure.reason());
+                return Err(Failure::Crashed(format!("{faults}, and then failed: {reason}")));
+            }
             (Err(failure @ Failure::Crashed(_)), _) | (_, Err(failure)) | (Err(failure), _) => {
                 return Err(failure);
             }
@@ -274,7 +191,7 @@ impl<'a> Stage<'a> {
         }
         for (guarded, pair) in all().zip(bands.chunks(2)) {
             for (side, digest) in ["before the start", "past the end"].iter().zip(pair) {
-                if self.bench.guard_digests.get(&guarded.pattern) != Some(digest) {
+                if !self.bench.is_intact(guarded, *digest) {
                     faults.push(format!("wrote {side} of {}", guarded.name));
                 }
             }

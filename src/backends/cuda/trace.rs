@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use cpp_demangle::{DemangleOptions, Symbol};
-use libloading::Library;
+
+use crate::backends::libraries;
 
 const DRIVER_DOMAIN: u32 = 1;
 /// cuLaunchKernel, cuLaunchCooperativeKernel and cuLaunchKernelEx, each with its per-thread twin.
@@ -44,11 +45,7 @@ unsafe extern "C" fn on_launch(_: *mut c_void, _domain: u32, _id: u32, call: *co
 
 /// Looks for CUPTI in these folders, on the loader's path and in the toolkit. False if none works.
 pub fn start_tracing(near: &[PathBuf]) -> bool {
-    let homes =
-        ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
-    let toolkits = homes
-        .chain(["/usr/local/cuda".into()])
-        .flat_map(|home| ["lib64", "extras/CUPTI/lib64"].map(|lib| home.join(lib)));
+    let toolkits = libraries::in_toolkits(["lib64", "extras/CUPTI/lib64"]);
     let mut folders = near.iter().cloned().chain([PathBuf::new()]).chain(toolkits);
     folders.any(|folder| {
         ["libcupti.so.13", "libcupti.so.12"]
@@ -60,7 +57,7 @@ pub fn start_tracing(near: &[PathBuf]) -> bool {
 fn subscribe(path: PathBuf) -> Option<()> {
     // SAFETY: the types are CUPTI's signatures, and the library stays loaded for its callbacks.
     unsafe {
-        let library = Box::leak(Box::new(Library::new(&path).ok()?));
+        let library = Box::leak(Box::new(libraries::open(&path).ok()?));
         let subscribe = library.get::<Subscribe>(b"cuptiSubscribe\0").ok()?;
         let enable = library.get::<Enable>(b"cuptiEnableCallback\0").ok()?;
         let mut subscriber = std::ptr::null_mut();

@@ -60,7 +60,7 @@ impl Watch {
             for (span, sum) in batch.iter().zip((self.sums.address..).step_by(8)) {
                 let words = span.bytes / 2;
                 let blocks = words.div_ceil(8 * THREADS).clamp(1, 1024) as u32;
-                let args = [Arg::Pointer(span.address), Arg::U64(words as u64), Arg::Pointer(sum)];
+                let args = [Arg::Word(span.address), Arg::Word(words as u64), Arg::Word(sum)];
                 let launch = Launch::new([blocks, 1, 1], [THREADS as u32, 1, 1]);
                 self.gpu.launch(self.digest, launch, &args)?;
             }
@@ -75,7 +75,7 @@ impl Watch {
     pub fn time(&self, work: impl FnOnce() -> Attempt) -> Attempt<f64> {
         let release = || self.go.store(1, Ordering::SeqCst);
         self.go.store(0, Ordering::SeqCst);
-        let args = [Arg::Pointer(self.go.as_ptr() as u64), Arg::U64(LONGEST_HOLD_CYCLES)];
+        let args = [Arg::Word(self.go.as_ptr() as u64), Arg::Word(LONGEST_HOLD_CYCLES)];
         self.gpu.launch(self.wait, Launch::new([1; 3], [1; 3]), &args)?;
         self.gpu.time(work, release).inspect_err(|_| release())
     }

@@ -10,7 +10,7 @@ use libloading::Library;
 
 use super::Installation;
 use super::calls::Table;
-use crate::backends::{Attempt, Failure};
+use crate::backends::{Attempt, Failure, libraries};
 
 /// A handle or descriptor.
 #[derive(Clone, Copy, Debug)]
@@ -175,12 +175,7 @@ fn kind_of(status: i32) -> fn(String) -> Failure {
 }
 
 fn open(path: &Path) -> Attempt<Library> {
-    // SAFETY: loading runs the library's initialisers, which is one reason for the worker process.
-    unsafe { Library::new(path) }.map_err(|error| {
-        let cause =
-            std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
-        Failure::Broken(format!("{} cannot be loaded: {cause}", path.display()))
-    })
+    libraries::open(path).map_err(Failure::Broken)
 }
 
 #[cfg(test)]

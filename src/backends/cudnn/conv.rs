@@ -125,11 +125,21 @@ pub fn run(handle: Handle, problem: &Conv, product: Product, name: &str, stage: 
 }
 
 /// Adds the bias to y, or computes dbias. These are calls of their own after any algorithm or engine.
-pub fn apply_bias(Handle { api, raw: h }: Handle, problem: &Conv, stage: &Stage) -> Attempt {
-    let case = stage.case;
-    if !problem.bias || case.pass == Pass::BackwardData {
+pub fn apply_bias(handle: Handle, problem: &Conv, stage: &Stage) -> Attempt {
+    if !problem.bias || stage.case.pass == Pass::BackwardData {
         return Ok(());
     }
+    // The convolution has run, so to call it unsupported would let it pass unjudged.
+    stage.timed(|| queue_bias(handle, problem, stage)).map_err(|failure| match failure {
+        Failure::Unsupported(reason) => Failure::Broken(format!(
+            "cuDNN refuses the bias of this case ({reason}). Audit it with bias = false"
+        )),
+        other => other,
+    })
+}
+
+fn queue_bias(Handle { api, raw: h }: Handle, problem: &Conv, stage: &Stage) -> Attempt {
+    let case = stage.case;
     let [n, k, positions] =
         [problem.output[0], problem.output[1], problem.output[2..].iter().product()];
     let tensor =

@@ -39,6 +39,11 @@ impl Custom {
 fn modes_of(case: &Case) -> &'static [(&'static str, Runner)] {
     let sharded = !case.placement.shards.is_empty();
     match (&case.problem, case.pass) {
+        (Problem::Batchnorm(_), pass @ (Pass::Forward | Pass::Backward | Pass::TrainThenEval))
+            if sharded && (case.dtype == Dtype::F64 || pass == Pass::TrainThenEval) =>
+        {
+            &[("custom/sync-welford", cannot_shard)]
+        }
         _ if case.dtype == Dtype::F64 => &[],
         (Problem::Batchnorm(_), Pass::EvalForward | Pass::EvalBackward) => {
             &[("custom/eval", batchnorm::eval)]
@@ -56,6 +61,11 @@ fn modes_of(case: &Case) -> &'static [(&'static str, Runner)] {
     }
 }
 
+/// Says that the case's shards are not audited, since the other back ends ignore them.
+fn cannot_shard(_: &mut Library, _: &Stage) -> Attempt {
+    Err(Failure::Unsupported("`shards` needs forward or backward, in f32, f16 or bf16".into()))
+}
+
 /// A runner was given a case of another op, which `modes_of` rules out.
 fn wrong_op() -> Failure {
     Failure::Broken("a custom mode was run on another op".into())
@@ -63,7 +73,7 @@ fn wrong_op() -> Failure {
 
 impl GpuBackend for Custom {
     fn modes(&mut self, _: &Gpu, case: &Case, _: &Request) -> Attempt<Vec<Mode>> {
-        Ok(modes_of(case).iter().map(|mode| Mode::new(mode.0)).collect())
+        Ok(modes_of(case).iter().map(|mode| Mode { compiles: true, ..Mode::new(mode.0) }).collect())
     }
 
     fn run(&mut self, mode: &str, stage: &Stage) -> Attempt {

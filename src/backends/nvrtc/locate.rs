@@ -3,17 +3,16 @@
 //! cudarc opens the library by bare name only. The loader matches that name against the libraries
 //! that are loaded already, so opening one by path first decides which cudarc gets.
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use cudarc::nvrtc::sys;
-use libloading::Library;
+
+use crate::backends::libraries;
 
 const NAMES: [&str; 3] = ["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2"];
-/// From a cuDNN wheel's `lib` folder to those of NVRTC's wheels.
-const NEIGHBOURS: [&str; 3] = ["", "../../cu13/lib", "../../cuda_nvrtc/lib"];
 
-/// Gives the library's folder, unless the loader found it by itself.
+/// Gives the folder of the library that it loaded.
 pub fn open(near: &[PathBuf]) -> Result<Option<PathBuf>, String> {
     let mut refusals = String::new();
     let mut first_of = |folders: Vec<PathBuf>| {
@@ -24,18 +23,15 @@ pub fn open(near: &[PathBuf]) -> Result<Option<PathBuf>, String> {
             })
         })
     };
-    let around = near.iter().flat_map(|folder| NEIGHBOURS.map(|step| folder.join(step)));
-    if let Some(folder) = first_of(around.collect()) {
+    if let Some(folder) = first_of(near.to_vec()) {
         return Ok(Some(folder));
     }
     if is_present() {
-        return Ok(None);
+        let is_nvrtc = |file: &PathBuf| file.to_string_lossy().contains("/libnvrtc.so");
+        let file = libraries::mapped_files().into_iter().find(is_nvrtc);
+        return Ok(file.and_then(|file| Some(file.parent()?.to_owned())));
     }
-    let toolkits = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os);
-    let toolkits = toolkits.filter(|root| !root.is_empty()).map(PathBuf::from);
-    let toolkits = toolkits.chain(["/usr/local/cuda".into()]);
-    let folders = toolkits.flat_map(|root| ["lib64", "lib"].map(|name| root.join(name)));
-    first_of(folders.collect()).map(Some).ok_or_else(|| {
+    first_of(libraries::in_toolkits(["lib64", "lib"]).collect()).map(Some).ok_or_else(|| {
         format!(
             "NVRTC (libnvrtc.so) was not found{refusals}. Install it beside cuDNN with `pip install \
              nvidia-cuda-nvrtc` (CUDA 12: nvidia-cuda-nvrtc-cu12), or set CUDA_HOME to a toolkit"
@@ -64,10 +60,5 @@ fn open_in(folder: &Path) -> Result<bool, String> {
 }
 
 fn keep_loaded(path: &Path) -> Result<(), String> {
-    // SAFETY: NVRTC's initialisers have no preconditions, and it is never unloaded.
-    let library = unsafe { Library::new(path) };
-    library.map(std::mem::forget).map_err(|error| {
-        let cause = std::error::Error::source(&error).unwrap_or(&error);
-        format!("{} does not load: {cause}", path.display())
-    })
+    libraries::open(path).map(std::mem::forget)
 }

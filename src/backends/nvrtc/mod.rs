@@ -102,8 +102,8 @@ impl Nvrtc {
     /// The NVRTC among NVIDIA's wheels, without a cache.
     pub fn from_wheels() -> Self {
         let wheels = std::env::var_os("BNAUDIT_WHEELS").expect("BNAUDIT_WHEELS names the wheels");
-        let near = PathBuf::from(wheels).join("nvidia/cudnn/lib");
-        Self { cache: Cache::default(), ..Self::load(&[near]).unwrap() }
+        let near = super::cudnn::Installation::at(wheels.as_ref()).unwrap().neighbours();
+        Self { cache: Cache::default(), ..Self::load(&near).unwrap() }
     }
 }
 

@@ -60,7 +60,7 @@ impl User {
             if modes.iter().any(|mode| mode.name == kernel.mode) {
                 continue;
             }
-            let mut mode = Mode::new(&kernel.mode);
+            let mut mode = Mode { compiles: needs_statistics(case), ..Mode::new(&kernel.mode) };
             if case.dtype == Dtype::F32 && kernel.arithmetic() == Arithmetic::Tf32 {
                 mode.arithmetic = Arithmetic::Tf32;
             }
@@ -138,8 +138,13 @@ fn load(nvrtc: &Nvrtc, gpu: &Gpu, kernel: &UserKernel, dtype: Dtype) -> Result<K
 }
 
 impl GpuBackend for User {
-    fn modes(&mut self, _: &Gpu, case: &Case, _: &Request) -> Attempt<Vec<Mode>> {
-        Ok(self.modes_of(case))
+    fn modes(&mut self, gpu: &Gpu, case: &Case, request: &Request) -> Attempt<Vec<Mode>> {
+        let modes = self.modes_of(case);
+        for mode in modes.iter().filter(|mode| request.filter.allows(&mode.name)) {
+            // Compiled now, so that it does not count against `timeout`. `run` reports a failure.
+            let _ = self.prepare(gpu, case, &mode.name);
+        }
+        Ok(modes)
     }
 
     fn run(&mut self, mode: &str, stage: &Stage) -> Attempt {
@@ -180,7 +185,7 @@ impl Call {
             Some(tensor) => tensor.1,
             None => stage.address(name).unwrap_or(0),
         };
-        let pointers = self.tensors.iter().map(address).map(Arg::Pointer);
+        let pointers = self.tensors.iter().map(address).map(Arg::Word);
         let args: Vec<Arg> = pointers.chain([Arg::Struct(problem)]).collect();
         stage.gpu.launch(self.kernel, self.launch, &args)
     }

@@ -91,9 +91,7 @@ impl Description {
         let mut reals = vec![("alpha", case.blend.alpha), ("beta", case.blend.beta)];
         match &case.problem {
             Problem::Batchnorm(batchnorm) => {
-                let Fold { outer, mid, inner } = batchnorm.fold();
-                let (outer, inner) =
-                    if layout == Layout::Nhwc { (outer * inner, 1) } else { (outer, inner) };
+                let Fold { outer, mid, inner } = batchnorm.memory_fold(layout, batchnorm.shape[0]);
                 sizes.extend([("outer", outer), ("channels", mid), ("inner", inner)]);
                 reals.extend([("eps", batchnorm.eps), ("momentum", batchnorm.momentum)]);
             }

@@ -17,6 +17,7 @@ use crate::text;
 
 /// Threads in a block, on every NVIDIA GPU.
 const BLOCK_LIMIT: u64 = 1024;
+const BLOCK_LIMITS: [i64; 3] = [1024, 1024, 64];
 const GRID_LIMITS: [i64; 3] = [i32::MAX as i64, 65_535, 65_535];
 
 /// Your own CUDA kernel, audited as the mode `user/NAME`.
@@ -101,7 +102,7 @@ impl KernelSpec {
             return Err("the file or `options` holds a NUL character. Give CUDA source text".into());
         }
         Ok(UserKernel {
-            mode: format!("user/{name}"),
+            mode: format!("user/{}", name.to_lowercase()),
             op: (*op).to_owned(),
             pass: (*pass).to_owned(),
             entry: word("entry", &entry, "_")?.to_owned(),
@@ -227,8 +228,10 @@ impl UserKernel {
         {
             *size = value("grid", formula, 1, most)? as u32;
         }
-        for (size, formula) in launch.block.iter_mut().zip(&self.spec.block) {
-            *size = value("block", formula, 1, BLOCK_LIMIT as i64)? as u32;
+        for ((size, formula), most) in
+            launch.block.iter_mut().zip(&self.spec.block).zip(BLOCK_LIMITS)
+        {
+            *size = value("block", formula, 1, most)? as u32;
         }
         let threads: u64 = launch.block.map(u64::from).iter().product();
         if threads > BLOCK_LIMIT {

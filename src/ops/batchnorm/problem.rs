@@ -4,7 +4,7 @@ use crate::case::Pass;
 use crate::case::fields::{self, FieldError, Fields, Pairs, ensure};
 use crate::judge::{Reference, Region};
 use crate::ops::{Op, Operand};
-use crate::tensor::{Distribution, Fill, Fold, Tensors, dims_text};
+use crate::tensor::{Distribution, Fill, Fold, Layout, Tensors, dims_text};
 
 const EPS: f64 = 1e-5;
 const MOMENTUM: f64 = 0.1;
@@ -50,6 +50,15 @@ impl Batchnorm {
             Fold { mid: fold.mid * fold.inner, inner: 1, ..fold }
         } else {
             fold
+        }
+    }
+
+    /// The same as it lies in memory, for a batch of `batch`.
+    pub fn memory_fold(&self, layout: Layout, batch: usize) -> Fold {
+        let Fold { mid, inner, .. } = self.fold();
+        match layout {
+            Layout::Nhwc => Fold { outer: batch * inner, mid, inner: 1 },
+            Layout::Nchw => Fold { outer: batch, mid, inner },
         }
     }
 

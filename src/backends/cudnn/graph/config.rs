@@ -152,9 +152,10 @@ impl Config {
             )?;
             Ok(Plan { workspace_bytes: node.int(402)?.max(0) as usize, node })
         };
-        // Frameworks pass over a plan that cannot be built, whatever the status.
+        // Frameworks pass over a plan that cannot be built, whatever the status. But one that fails
+        // otherwise than by a refusal, as in its compilation, must stay on the list.
         build().map_err(|failure| match failure {
-            Failure::Crashed(reason) => Failure::Unsupported(reason),
+            Failure::Crashed(reason) => Failure::Skipped(reason),
             other => other,
         })
     }

@@ -150,9 +150,11 @@ impl Graphs {
     }
 
     fn engines(&mut self, key: &Case) -> Attempt<&mut Engines> {
-        let found =
-            self.kept.iter_mut().find(|entry| entry.0 == *key).and_then(|entry| entry.1.as_mut());
-        found.ok_or_else(|| Failure::Unsupported("the graph API refuses this case".into()))
+        let (_, engines) = (self.kept.iter_mut().find(|entry| entry.0 == *key))
+            .ok_or_else(|| Failure::Broken("a new worker could not list the engines".into()))?;
+        engines
+            .as_mut()
+            .ok_or_else(|| Failure::Unsupported("the graph API refuses this case".into()))
     }
 
     pub fn run(&mut self, config: &Config, stage: &Stage) -> Attempt {

@@ -1,7 +1,7 @@
 //! The launches of `kernels/batchnorm.cu`, for one tensor on one GPU.
 
 use super::super::program::{Library, Program, Step, kernel_file, vector_length, vector_lengths};
-use super::tiling::{THREADS, Tiling, memory_fold};
+use super::tiling::{THREADS, Tiling};
 use crate::backends::Attempt;
 use crate::backends::cuda::{Gpu, Kernel, Stage};
 use crate::case::Blend;
@@ -129,7 +129,7 @@ impl<'a> Plan<'a> {
             return Err(super::super::wrong_op());
         };
         let layout = stage.case.placement.layout;
-        let fold = memory_fold(batchnorm, layout, batchnorm.shape[0]);
+        let fold = batchnorm.memory_fold(layout, batchnorm.shape[0]);
         let reordered = batchnorm.per_activation && layout.reorders(&batchnorm.shape);
         Ok(Self {
             gpu: stage.gpu,

@@ -1,8 +1,7 @@
 //! How a batchnorm tensor is cut into tiles. `kernels/batchnorm_tile.cuh` is the other side.
 
 use super::super::program::Args;
-use crate::ops::batchnorm::Batchnorm;
-use crate::tensor::{Fold, Layout};
+use crate::tensor::Fold;
 
 pub const THREADS: usize = 256;
 const WARP: usize = 32;
@@ -10,15 +9,6 @@ const WARP: usize = 32;
 const SERIAL: usize = 32;
 /// With fewer vectors for each thread, merging would outweigh reading.
 const LEAST: usize = 4;
-
-/// The tensor as it lies in memory, for a batch of `batch`. `mid` counts the sets of statistics.
-pub fn memory_fold(batchnorm: &Batchnorm, layout: Layout, batch: usize) -> Fold {
-    let Fold { mid, inner, .. } = batchnorm.fold();
-    match layout {
-        Layout::Nhwc => Fold { outer: batch * inner, mid, inner: 1 },
-        Layout::Nchw => Fold { outer: batch, mid, inner },
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tiling {

@@ -33,18 +33,18 @@ impl<'a, S: Real> Patch<'a, S> {
         let squares = squares.stale(if factor.scale.is_some() { len } else { 0 });
         squares.iter_mut().rev().take(WIDEST).for_each(|cell| *cell = S::default());
         let (values, staging) = (values.stale(len), Staging::new());
-Self { values, squares, factor, gather, pitch, staging, cleared: 0 }
+        Self { values, squares, factor, gather, pitch, staging, cleared: 0 }
     }
 
     pub fn load(&mut self, channels: Range<usize>) {
         for (slot, channel) in channels.enumerate() {
             let cells = slot * self.pitch..(slot + 1) * self.pitch;
             // Only now, so that the channel is still in the first-level cache when it is filled.
-if self.cleared < cells.end + WIDEST {
-    self.values[self.cleared..cells.end + WIDEST].fill(0.0);
-    self.cleared = cells.end + WIDEST;
-}
-let values = &mut self.values[cells.clone()];
+            if self.cleared < cells.end + WIDEST {
+                self.values[self.cleared..cells.end + WIDEST].fill(0.0);
+                self.cleared = cells.end + WIDEST;
+            }
+            let values = &mut self.values[cells.clone()];
             self.gather.load(self.factor.tensor, channel, values, &mut self.staging);
             if let Some(scale) = self.factor.scale {
                 square(values, scale, &mut self.squares[cells]);

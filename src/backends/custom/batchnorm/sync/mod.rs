@@ -34,10 +34,11 @@ fn synchronised(library: &mut Library, stage: &Stage, statistics: Combine) -> At
 fn gpus(library: &mut Library, stage: &Stage) -> Attempt<Vec<Gpu>> {
     let (home, visible) = (stage.gpu.ordinal(), device_count()?.max(1));
     let gpu = |site| match (home + site) % visible {
-        ordinal if ordinal == home => Ok(stage.gpu.clone()),
-        ordinal => library.gpu(ordinal),
+        ordinal if ordinal == home => stage.gpu.clone(),
+        // Another job may have that GPU to itself, which is no fault of this mode.
+        ordinal => library.gpu(ordinal).unwrap_or_else(|_| stage.gpu.clone()),
     };
-    (0..visible.max(2).min(stage.case.placement.shards.len())).map(gpu).collect()
+    Ok((0..visible.max(2).min(stage.case.placement.shards.len())).map(gpu).collect())
 }
 
 fn run(library: &mut Library, stage: &Stage, gpus: &[Gpu], statistics: Combine) -> Attempt {

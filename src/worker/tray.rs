@@ -1,0 +1,70 @@
+//! Tensors on their way to and from a worker: in logical order here, in memory order in the arena.
+
+use std::io;
+
+use super::Lost;
+use super::arena::{Arena, Floor};
+use crate::case::Case;
+use crate::tensor::{Tensor, Tensors};
+
+pub struct Tray {
+    pub arena: Arena,
+    /// Outputs in logical order, where the arena holds them in another.
+    reordered: Vec<Vec<u8>>,
+}
+
+impl Tray {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { arena: Arena::create()?, reordered: Vec::new() })
+    }
+
+    pub fn put_inputs(&mut self, case: &Case, inputs: &Tensors) -> Result<(), Lost> {
+        let floor = Floor::of(case);
+        let no_memory = |cause| {
+            Lost::NoMemory(format!("needs {} bytes of shared memory: {cause}", floor.bytes))
+        };
+        self.arena.grow(floor.bytes).map_err(no_memory)?;
+        for (slot, range) in &floor.inputs {
+            let tensor = inputs.need(&slot.name).map_err(Lost::Crashed)?;
+            let memory = &mut self.arena.memory[range.clone()];
+            slot.layout.pack(&slot.shape, slot.dtype.size(), &tensor.bytes, memory);
+        }
+        Ok(())
+    }
+
+    pub fn outputs(&mut self, case: &Case) -> Tensors<'_> {
+        let (floor, mut outputs) = (Floor::of(case), Tensors::default());
+        self.reordered.resize(floor.outputs.len(), Vec::new());
+        for ((slot, range), logical) in floor.outputs.into_iter().zip(&mut self.reordered) {
+            let mut bytes = &self.arena.memory[range];
+            if slot.layout.reorders(&slot.shape) {
+                if logical.len() < bytes.len() {
+                    *logical = vec![0; bytes.len()];
+                }
+                slot.layout.unpack(
+                    &slot.shape,
+                    slot.dtype.size(),
+                    bytes,
+                    &mut logical[..bytes.len()],
+                );
+                bytes = &logical[..bytes.len()];
+            }
+            outputs.insert(
+                &slot.name,
+                Tensor { dtype: slot.dtype, shape: slot.shape, bytes: bytes.into() },
+            );
+        }
+        outputs
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.arena.memory.len() + self.reordered.iter().map(Vec::len).sum::<usize>()
+    }
+
+    /// The most that this case's tensors make a new tray hold.
+    pub fn bytes_for(case: &Case) -> usize {
+        let floor = Floor::of(case);
+        let reordered = floor.outputs.iter().filter(|(slot, _)| slot.layout.reorders(&slot.shape));
+        Arena::size_for(floor.bytes) + reordered.map(|output| output.1.len()).sum::<usize>()
+    }
+}

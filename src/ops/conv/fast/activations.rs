@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::Job;
 use super::kernels::{Multiply, panel_height};
-use super::memory::with_buffers;
+use super::memory::{publish, with_buffers};
 use super::output::{Output, Row};
 use super::patch::Patch;
 use super::simd::Real;
@@ -47,6 +47,7 @@ pub fn compute<S: Real>(job: &Job, output: &Output) {
         let (tile, block) = (plan.tiling.tile(task / blocks), task % blocks);
         let (across, down) = (block / filters.count(), block % filters.count());
         plan.run(&tile, groups.piece(across), filters.piece(down), output);
+        publish();
     });
 }
 
@@ -57,7 +58,7 @@ fn divide(job: &Job, height: usize) -> (Tiling, Cut, Cut) {
     let positions = job.images * job.axes.iter().map(|axis| axis.positions()).product::<usize>();
     let most = Cut::new(job.filters, (SUMS / AREA.start / phases).max(height), height).size;
     // Smaller tiles cost little, so they go further than cuts between filters, which repeat packing.
-    let area = (SUMS / (most * phases)).min(positions * job.groups / (2 * wanted));
+    let area = (SUMS / (most * phases)).min(positions * job.groups / (4 * wanted));
     let tiling = Tiling::new(&job.axes, job.images, area.clamp(AREA.start, AREA.end), most);
     let blocks = wanted.div_ceil(tiling.count());
     let groups = Cut::new(job.groups, job.groups.div_ceil(blocks).min(32), 1);

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::Job;
 use super::kernels::Dots;
-use super::memory::with_buffers;
+use super::memory::{publish, with_buffers};
 use super::output::{Output, Row};
 use super::patch::Patch;
 use super::runs::Run;
@@ -53,10 +53,12 @@ struct Partial<S> {
 
 /// Writes every element of `output`.
 pub fn compute<S: Real>(job: &Job, output: &Output) {
-    let filters = Cut::new(job.filters, BLOCK, 1);
+    // More taps make more partial sums, and repay packing sooner.
+    let side = (BLOCK / job.taps.isqrt()).max(BLOCK / 4);
+    let filters = Cut::new(job.filters, side, 1);
     let tiling = Tiling::new(&job.axes, job.images, AREA, filters.size);
     let pitch = tiling.channel_pitch();
-    let channels = Cut::new(job.channels, (BLOCK * AREA / pitch).min(BLOCK), 1);
+    let channels = Cut::new(job.channels, (BLOCK * AREA / pitch).min(side), 1);
     // Thin groups share a task, and so the work of tracing its tiles.
     let groups = Cut::new(job.groups, 32 / filters.size.max(channels.size), 1);
     let blocks = groups.count() * filters.count() * channels.count();
@@ -73,6 +75,7 @@ pub fn compute<S: Real>(job: &Job, output: &Output) {
             (groups.piece(outer / filters.count()), filters.piece(outer % filters.count()));
         let block = Block { groups, filters, channels, offsets };
         plan.write(&block, plan.tree(&block, 0..plan.tiling.count()), output);
+        publish();
     });
 }
 

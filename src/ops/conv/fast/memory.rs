@@ -10,22 +10,24 @@ pub struct Canvas {
     cells: Vec<f64>,
     start: *mut f64,
     len: usize,
+    bypasses_cache: bool,
 }
 
 // SAFETY: `write` is the only shared access, and its callers keep their cells apart.
 unsafe impl Sync for Canvas {}
 
 impl Canvas {
-    pub fn new(len: usize) -> Self {
+    /// To bypass the cache saves reading each line before it is overwritten.
+    pub fn new(len: usize, bypasses_cache: bool) -> Self {
         // Tests see a cell that nobody wrote.
         let mut cells = if cfg!(test) { vec![f64::MAX; len] } else { Vec::with_capacity(len) };
-        Self { start: cells.as_mut_ptr(), cells, len }
+        Self { start: cells.as_mut_ptr(), cells, len, bypasses_cache }
     }
 
     /// Writes the cells `first`, `first + step`, ...
     ///
     /// # Safety
-    /// No other thread may write the same cells.
+    /// No other thread may write the same cells, and this one must call [`publish`] afterwards.
     #[inline(always)]
     pub unsafe fn write(&self, first: usize, step: usize, values: &[f64]) {
         assert!(first + values.len().saturating_sub(1) * step < self.len);
@@ -33,6 +35,8 @@ impl Canvas {
         unsafe {
             let to = self.start.add(first);
             match step {
+                #[cfg(target_arch = "x86_64")]
+                1 if self.bypasses_cache => stream(values, to),
                 1 => to.copy_from_nonoverlapping(values.as_ptr(), values.len()),
                 _ => values.iter().enumerate().for_each(|(i, &v)| to.add(i * step).write(v)),
             }
@@ -45,6 +49,34 @@ impl Canvas {
         // SAFETY: the capacity is `len`, and the caller vouches for the contents.
         unsafe { self.cells.set_len(self.len) };
         self.cells
+    }
+}
+
+/// # Safety
+/// `to` must have room for the values.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn stream(values: &[f64], to: *mut f64) {
+    use std::arch::x86_64::{_mm_loadu_pd, _mm_stream_pd, _mm_stream_si64};
+    let head = (to as usize / size_of::<f64>() % 2).min(values.len());
+    let (pairs, tail) = values[head..].as_chunks::<2>();
+    // SAFETY: every x86-64 processor has the instructions, and the pairs are aligned.
+    unsafe {
+        let single = |i: usize| _mm_stream_si64(to.add(i).cast(), values[i].to_bits() as i64);
+        (0..head).for_each(single);
+        for (i, pair) in pairs.iter().enumerate() {
+            _mm_stream_pd(to.add(head + 2 * i), _mm_loadu_pd(pair.as_ptr()));
+        }
+        (values.len() - tail.len()..values.len()).for_each(single);
+    }
+}
+
+/// Makes this thread's writes past the cache visible to the others.
+pub fn publish() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
     }
 }
 

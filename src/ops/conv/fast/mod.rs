@@ -89,7 +89,11 @@ pub fn compute(
         right: Factor { tensor: factors.right, scale: budget.map(|_| scales.1) },
         bias,
     };
-    let output = Output::new(factors.len(), budget, (scales.0 * scales.1).powi(-2));
+    let stretch = match direction {
+        Direction::Filter => taps,
+        _ => job.axes.iter().map(|axis| axis.target).product(),
+    };
+    let output = Output::new(factors.len(), stretch, budget, (scales.0 * scales.1).powi(-2));
     let (mut value, mut arithmetic) = match narrow {
         Some(_) => job.fill::<f32>(output),
         None => job.fill::<f64>(output),

@@ -5,6 +5,11 @@ use super::runs::Run;
 use super::simd::Real;
 use crate::ops::conv::budget::Budget;
 
+/// Results of this many elements would not stay in the cache anyway.
+const BEYOND_CACHE: usize = if cfg!(test) { 1 << 12 } else { 1 << 21 };
+/// Shorter stretches write too many cache lines only in part.
+const LONG_STRETCH: usize = 256;
+
 pub struct Output {
     value: Canvas,
     arithmetic: Canvas,
@@ -21,15 +26,16 @@ pub struct Row<'a, S> {
 }
 
 impl Output {
-    pub fn new(len: usize, budget: Option<Budget>, unscale: f64) -> Self {
-        let arithmetic = Canvas::new(budget.map_or(0, |_| len));
-        Self { value: Canvas::new(len), arithmetic, budget, unscale }
+    /// `stretch` elements in a row belong to one image and channel.
+    pub fn new(len: usize, stretch: usize, budget: Option<Budget>, unscale: f64) -> Self {
+        let canvas = |len| Canvas::new(len, len >= BEYOND_CACHE && stretch >= LONG_STRETCH);
+        Self { value: canvas(len), arithmetic: canvas(budget.map_or(0, |_| len)), budget, unscale }
     }
 
     /// Writes the runs of a row from the element `base` on. The row is used up.
     ///
     /// # Safety
-    /// No other thread may write the same elements.
+    /// As for [`Canvas::write`].
     pub unsafe fn write<S: Real>(&self, row: Row<S>, base: usize, runs: &[Run], step: usize) {
         let copy = |canvas: &Canvas, cells: &[f64]| {
             for run in runs {

@@ -19,6 +19,7 @@ mod ops;
 mod policy;
 mod report;
 mod signals;
+mod system;
 mod tensor;
 #[cfg(test)]
 mod testing;

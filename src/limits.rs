@@ -8,6 +8,8 @@ pub const CONFIG_VALUES: usize = 500_000;
 pub const REPORT_BYTES: u64 = 2 << 30;
 /// Bytes of a bundle.
 pub const BUNDLE_BYTES: u64 = 64 << 30;
+/// Bytes of its header, which takes a few hundred a tensor.
+pub const BUNDLE_HEADER_BYTES: u64 = 1 << 20;
 /// Dimensions of a tensor.
 pub const RANK: usize = 8;
 /// Elements of a tensor.
@@ -16,5 +18,11 @@ pub const ELEMENTS: usize = 1 << 36;
 pub const CONV_PARAMETER: usize = 1 << 20;
 /// Cases that one config may expand to.
 pub const CASES: usize = 200_000;
+/// Bytes of the `name`, `modes` and `used` of all those cases together.
+pub const LABEL_BYTES: usize = 256 << 20;
+/// Elements by which a tensor may be moved off its alignment.
+pub const OFFSET: usize = 255;
+/// Shards of a synchronised batchnorm.
+pub const SHARDS: usize = 1024;
 /// Magnitude of a fill's parameters. Budgets square products of two values in f64.
 pub const FILL_MAGNITUDE: std::ops::RangeInclusive<f64> = 1e-60..=1e60;

@@ -156,3 +156,49 @@ fn the_rerun_command_finds_its_file_and_a_bundle_beyond_the_memory_is_no_pass() 
     check(&[]).exits(1).says(&format!("$ bnaudit check {path}"));
     check(&["--memory", "1K"]).exits(3).says("over the --memory limit");
 }
+
+#[test]
+fn an_output_with_no_reference_is_no_pass_beside_a_sound_one() {
+    let folder = Folder::new();
+    let tensors = [("x", 0.0), ("y", 0.25), ("dy", f32::NAN), ("dx", 777.0)];
+    let tensors = tensors.map(|(name, value)| (name, &[2, 4][..], value));
+    folder.write("b.safetensors", constants(json!({ "op": "softmax" }), &tensors));
+    let ran = folder.run("check b.safetensors").exits(3);
+    ran.says("dx of b.safetensors was not judged").says("8 elements whose reference is NaN");
+    let case = "run --device host --case op=softmax,shape=2x4,bundle=b.safetensors";
+    folder.run(case).exits(0);
+    folder.run(&format!("{case},inputs=spike")).exits(2).says("come from the bundle");
+}
+
+#[test]
+fn a_report_keeps_its_waivers_until_they_expire() {
+    let folder = Folder::new();
+    let tensors = [("x", &[2, 4][..], 0.0), ("y", &[2, 4], 0.5)];
+    folder.write("b.safetensors", constants(json!({ "op": "softmax" }), &tensors));
+    let waiver = "[[waivers]]\nmode = '*'\nreason = 'known'\n";
+    folder.write("w.toml", format!("expires = 2999-01-01\n{waiver}"));
+    folder.run("check b.safetensors --waivers w.toml").exits(2).says("w.toml:1: expires");
+    folder.write("w.toml", format!("{waiver}expires = 2999-01-01"));
+    folder.run("check b.safetensors --waivers w.toml --out r.json").exits(0);
+    folder.run("report r.json --fail-on destroying").exits(0);
+    folder.write("r.json", folder.read("r.json").replace("2999-01-01", "2001-01-01"));
+    folder.run("report r.json --judge").exits(1).says("expired on 2001-01-01");
+}
+
+#[test]
+fn a_diff_of_bundles_knows_their_dtype_and_survives_long_names() {
+    let folder = Folder::new();
+    let tensors = [("x", &[2, 4][..], 0.0), ("y", &[2, 4], 0.25)];
+    folder.write("b.safetensors", constants(json!({ "op": "softmax" }), &tensors));
+    folder.run("check b.safetensors --out old.json").exits(0);
+    let mut new = folder.json("old.json");
+    assert_eq!(new["results"][0]["dtype"], "f32");
+    new["results"][0]["outputs"][0]["relative_error"] = json!(5e-4);
+    new["results"][0]["outputs"][0]["budget_ratio"] = json!(1.0);
+    new["results"][0]["pass"] = json!("p".repeat(70_000));
+    for (dtype, code) in [("f32", 1), ("f16", 0)] {
+        new["results"][0]["dtype"] = json!(dtype);
+        folder.write("new.json", new.to_string());
+        folder.run("diff old.json new.json").exits(code);
+    }
+}

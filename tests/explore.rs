@@ -16,7 +16,11 @@ fn explore(folder: &Folder, arguments: &str) -> Value {
 
 /// The study of a case's controls and sound mode.
 fn on_host(case: &str) -> Value {
-    let arguments = format!("--device host --case {case} --modes control/*,host/*");
+    study_of(case, "control/*,host/*")
+}
+
+fn study_of(case: &str, modes: &str) -> Value {
+    let arguments = format!("--device host --case {case} --modes {modes}");
     explore(&Folder::new(), &arguments)["studies"][0].clone()
 }
 
@@ -46,7 +50,7 @@ fn spans<'a>(study: &'a Value, title: &str, mode: &str) -> Vec<(&'a str, f64, f6
 /// Each control must get exactly these causes, and the sound mode none.
 fn assert_causes(cases: &[&str], expected: &[(&str, &[&str])]) {
     for case in cases {
-        let study = on_host(case);
+        let study = if expected.is_empty() { study_of(case, "host/*") } else { on_host(case) };
         for (control, expected) in expected {
             let mut found = causes(&study, &format!("control/{control}"));
             found.sort_unstable();
@@ -317,4 +321,11 @@ fn gpu_tf32_has_11_bits_and_engine_17_contradicts_its_notes() {
     assert!(!bits.is_empty() && bits.iter().all(|&b| b == (Some(11), Some("tf32"))), "{bits:?}");
     let engine = profile(study, "cudnn/engine-17");
     assert!(engine["contradictions"].to_string().contains("less exact than its notes"), "{engine}");
+}
+
+#[test]
+fn what_an_exploration_leaves_out_is_said() {
+    let (folder, explore) = (Folder::new(), "explore --device host --case op=softmax,shape=64x256");
+    folder.run(&format!("{explore} --memory 3M")).exits(0).says("more than the --memory of 3");
+    folder.run(&format!("{explore} --memory 3M --modes host/*,hots/*")).exits(3).says("hots/*");
 }

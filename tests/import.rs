@@ -85,8 +85,8 @@ fn a_log_that_ends_while_tuning_says_that_the_choice_is_unknown() {
     let ran = folder.run("import job.log --out job.json").exits(0);
     ran.says("final choice unknown").says("the rest of job.log, which is damaged");
     let config = folder.json("job.json");
-    let used: Vec<_> = blocks(&config, "conv").map(|block| &block["used"]).collect();
-    assert_eq!(used, [&Value::Null; 3]);
+    let is_open = |b: &&Value| b["used"].as_array().unwrap().len() > 2 && b["calls"].is_null();
+    assert_eq!(blocks(&config, "conv").filter(is_open).count(), 3);
 }
 
 #[test]

@@ -40,7 +40,8 @@ fn the_commands_that_need_no_gpu_run() {
 fn the_other_commands_use_flags_that_exist() {
     let folder = Folder::new();
     for (path, page) in pages() {
-        let lines = page.lines().map(|line| line.trim_start_matches([' ', '$', '-']));
+        let pieces = page.split(['\n', '`']).map(|piece| piece.trim_start_matches([' ', '$', '-']));
+        let lines = pieces.map(|piece| piece.trim_start_matches("run: "));
         for line in lines.filter_map(|line| line.strip_prefix("bnaudit ")) {
             let words: Vec<_> = line.split(' ').take_while(|w| !["--", "#"].contains(w)).collect();
             for flag in words.iter().filter(|word| word.starts_with("--")) {

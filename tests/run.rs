@@ -84,6 +84,7 @@ fn what_is_not_audited_never_passes() {
         folder.write("c.toml", format!("{SMALL}modes = ['host/*', 'cudnn/*', '{typo}']"));
         folder.run("run --config c.toml").exits(3).says(&format!("the config's {typo}"));
     }
+    folder.run("run --config c.toml --modes host/*").exits(3).says("the config's host/two-pas");
     folder.write("c.toml", format!("{SMALL}[[softmax]]\nshapes = [4]\nused = 'host/two-pass'"));
     folder
         .write("c.toml", folder.read("c.toml").replace("dtypes", "used = 'host/two-pass'\ndtypes"));
@@ -118,16 +119,80 @@ fn an_incomplete_audit_keeps_the_older_report_and_its_own_finished_cases() {
 }
 
 #[test]
+fn an_older_report_that_cannot_be_kept_stops_no_other_output() {
+    let folder = small();
+    folder.run("run --config c.toml --out r.json --out whole.json").exits(0);
+    folder.write("previous-r.json/occupied", "");
+    let run = "run --config c.toml --memory 1K --out r.json --out part.json";
+    folder.run(run).exits(3).says("r.json: was not written");
+    assert_eq!(folder.json("r.json")["complete"], true);
+    folder.run("report part.json --out whole.json").exits(3);
+    assert_eq!(folder.json("previous-whole.json")["complete"], true);
+}
+
+#[test]
+fn a_used_mode_is_audited_whatever_its_block_selects() {
+    let folder = Folder::new();
+    folder.write("c.toml", format!("{SMALL}used = 'host/two-pass'\nmodes = 'cudnn/*'"));
+    folder.run("run --config c.toml --fail-scope used").exits(0).says("8 ok");
+}
+
+#[test]
+fn merging_keeps_the_controls_that_ran_on_a_shard_s_own_cases() {
+    let folder = small();
+    let run = "run --config c.toml --modes host/*,control/one*";
+    for flags in ["--out all.json", "--shard 1/2 --out 1.json", "--shard 2/2 --out 2.json"] {
+        folder.run(&format!("{run} {flags}")).exits(0);
+    }
+    folder.run("report 1.json 2.json --out merged.json").exits(0);
+    let count = |name| folder.json(name)["results"].as_array().unwrap().len();
+    assert_eq!(count("merged.json"), count("all.json"));
+    folder.write("w.toml", "[[waivers]]\nmode = '*'\nreason = 'any'");
+    folder.run(&format!("{run} --shard 2/2 --waivers w.toml --out 2.json")).exits(0);
+    folder.run("report 1.json 2.json").exits(2).says("in its waivers");
+}
+
+#[test]
+fn no_color_turns_colours_off() {
+    let is_coloured = |no_color| {
+        let mut command = Folder::new().command("--help");
+        command.current_dir("/").env("CLICOLOR_FORCE", "1").env("NO_COLOR", no_color);
+        command.output().unwrap().stdout.contains(&0x1b)
+    };
+    assert_eq!([is_coloured(""), is_coloured("1")], [true, false]);
+}
+
+#[test]
 fn bad_input_is_refused_before_any_work() {
     let folder = small();
     folder.write("typo.toml", SMALL.replace("dtypes", "dtpyes"));
     folder.write("c.json", r#"{"softmax": {"shapes": [4]}}"#);
     folder.write("long.toml", format!("{SMALL}seeds = [{}]", "1,".repeat(600_000)));
     folder.write("j.json.journal", SMALL);
+    // Reading any of these whole would pass the limit on memory below.
+    for (name, start, bytes) in [("huge.safetensors", "", 65 << 30), ("junk.json", "{,", 2 << 30)] {
+        let file = std::fs::File::options().write(true).open(folder.write(name, start));
+        file.unwrap().set_len(bytes).unwrap();
+    }
+    let gzip = |text: &str| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+        std::io::Write::write_all(&mut encoder, text.as_bytes()).unwrap();
+        encoder.finish().unwrap()
+    };
+    folder.write(
+        "bomb.json.gz",
+        [gzip("{\"a\":["), gzip(&"0,".repeat(1 << 20)).repeat(1500)].concat(),
+    );
     for (arguments, message) in [
         ("run --config long.toml", "500,000 values"),
-        ("run --config j.json.journal --out j.json", "would overwrite an input"),
+        ("run --config j.json.journal --out j.json", "would overwrite j.json.journal"),
         ("run --config typo.toml --out r.json", "typo.toml:5: batchnorm[0].dtpyes"),
+        ("run --config c.toml --out r.json --out previous-r.json", "would overwrite previous-r"),
+        ("run --case op=softmax,shape=2x2x2x2x2x2x2x2x2", "Give 1 to 8"),
+        ("check huge.safetensors", "64.00 GiB"),
+        ("report huge.safetensors", "2.00 GiB"),
+        ("report junk.json", "junk.json: is not JSON"),
+        ("report bomb.json.gz", "2.00 GiB"),
         ("run --config absent.toml", "absent.toml: cannot be read"),
         ("run --config /dev/zero", "larger than the limit"),
         ("run --config c.toml --out no/folder/r.json", "no/folder/r.json"),
@@ -140,7 +205,10 @@ fn bad_input_is_refused_before_any_work() {
         ("run --device tpu", "cuda:N"),
         ("run --case op=softmax", "`shape`: is required"),
     ] {
-        assert_eq!(folder.run(arguments).exits(2).says(message).stdout, "");
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", &format!("ulimit -d 400000; exec \"$0\" {arguments}")]);
+        shell.arg(common::binary()).current_dir(folder.root()).env("RAYON_NUM_THREADS", "2");
+        assert_eq!(Ran::of(shell.output().unwrap()).exits(2).says(message).stdout, "");
     }
     assert!(!folder.path("r.json").exists());
 }
@@ -179,7 +247,7 @@ fn a_full_disk_spares_the_old_report_and_is_no_clean_exit() {
     let script = "ulimit -f 256; exec \"$0\" run --config c.toml --out r.json";
     let mut shell = std::process::Command::new("sh");
     shell.args(["-c", script]).arg(common::binary()).current_dir(folder.root());
-    Ran::of(shell.output().unwrap()).exits(3).says("r.json").says("10 of 10");
+    Ran::of(shell.output().unwrap()).exits(3).says("r.json").says("10 of 10").says("INCOMPLETE");
     assert_eq!(folder.read("r.json"), "the old report");
     folder.run("run --config c.toml --out r.json --resume").exits(0);
 }

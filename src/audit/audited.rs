@@ -75,9 +75,16 @@ pub(super) fn blank_result(entry: &Entry, mode: &Mode) -> ModeResult {
 /// One run's result, from its judged outputs.
 pub(super) fn result_of(
     run: Run,
-    outputs: Vec<OutputResult>,
+    mut outputs: Vec<OutputResult>,
     blank: ModeResult,
 ) -> (Run, ModeResult) {
+    for output in &mut outputs {
+        if let Some((name, reason)) = run.refused.iter().find(|refused| refused.0 == output.name) {
+            let (name, reason) = (name.clone(), Some(text::without_paths(reason)));
+            *output =
+                OutputResult { name, verdict: Verdict::Unsupported, reason, ..Default::default() };
+        }
+    }
     let verdict =
         if run.faults.is_empty() { judge::verdict(&outputs) } else { Verdict::Destroying };
     let reason = match verdict {
@@ -109,4 +116,25 @@ pub(super) fn summarise(runs: &[(Run, ModeResult)]) -> Option<ModeResult> {
         overflow_flag: runs.iter().filter_map(|run| run.0.overflow_flag).max(),
         ..worst.clone()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_output_leaves_the_others_to_decide() {
+        let run = Run { refused: vec![("dbias".into(), "no bf16".into())], ..Run::default() };
+        for verdict in [Verdict::Ok, Verdict::Destroying] {
+            let outputs =
+                [("dw", verdict), ("dbias", Verdict::Destroying)].map(|(name, verdict)| {
+                    OutputResult { name: name.into(), verdict, ..Default::default() }
+                });
+            let (_, result) = result_of(run.clone(), outputs.into(), ModeResult::default());
+            assert_eq!(
+                (result.verdict, result.outputs[1].verdict),
+                (verdict, Verdict::Unsupported)
+            );
+        }
+    }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use super::{Footprint, bare_environment};
+use super::{Footprint, bare_environment, coverage};
 use crate::case::{Case, Pass, Recording};
 use crate::error::{Error, Result};
 use crate::judge::{self, Judge, Region};
@@ -55,6 +55,7 @@ pub fn check_bundles(
             inputs_digest: format!("{:016x}", inputs.digest()),
             op: op.name().to_owned(),
             pass: stored.iter().map(|(pass, _)| pass.name()).collect::<Vec<_>>().join("+"),
+            dtype: Some(recording.dtype.to_string()),
             mode: "bundle".to_owned(),
             arithmetic: recording.arithmetic,
             verdict,
@@ -63,6 +64,7 @@ pub fn check_bundles(
             ..ModeResult::default()
         });
     }
+    incomplete.extend(coverage::unjudged_outputs(results.iter()));
     let shown = paths.iter().map(|path| path.display().to_string());
     let local =
         Local { bundles: names(paths).into_iter().zip(shown).collect(), ..Local::default() };

@@ -2,6 +2,7 @@
 
 use super::Audited;
 use crate::config::Entry;
+use crate::report::{ModeResult, Verdict};
 use crate::text;
 
 /// Whether a mode of this case was judged or crashed.
@@ -29,11 +30,23 @@ pub fn gaps(cases: &[(&Entry, &Audited)], modes: &[String], is_shard: bool) -> V
             reason.unwrap_or("the config's `modes` select none on this device"),
         ));
     }
-
+    gaps.extend(unjudged_outputs(cases.iter().flat_map(|case| &case.1.results)));
     if cases.is_empty() && !is_shard {
         gaps.push("nothing was selected: the config has no cases".into());
     }
     gaps
+}
+
+/// Real tensors from a step that overflowed leave an output with no reference, beside sound ones.
+/// Drawn cases may do so on purpose, as with the variance of a single value.
+pub fn unjudged_outputs<'a>(results: impl Iterator<Item = &'a ModeResult>) -> Option<String> {
+    let real = results.filter(|result| result.has_real_tensors() && result.verdict.is_judged());
+    let mut outputs = real.flat_map(|result| result.outputs.iter().map(move |o| (result, o)));
+    let (result, output) = outputs.find(|(_, output)| output.verdict == Verdict::Skipped)?;
+    Some(format!(
+        "{} of {} was not judged: its reference is NaN everywhere. Save a step with finite inputs",
+        output.name, result.case
+    ))
 }
 
 /// A control that was not flagged shows that this build cannot be trusted to fail.

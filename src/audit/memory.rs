@@ -1,8 +1,6 @@
-//! The host memory that a case takes, and how much there is.
+//! The host memory that a case takes.
 
-use std::fs;
-
-use crate::case::{Case, Slot};
+use crate::case::{Blend, Case, Slot};
 use crate::judge::Region;
 use crate::worker::Tray;
 
@@ -25,9 +23,10 @@ impl Footprint {
             slots.iter().map(size).sum::<usize>() as u64
         };
         let region = Region::new(Vec::new(), case.dtype);
-        // A value and a budget in f64 for each judged element.
+        // A value and a budget in f64 for each judged element, and with blending again for TF32.
+        let each = if case.blend == Blend::NONE { 16 } else { 32 };
         let reference = total(&outputs, &|slot| {
-            16 * if slot.len() < region.sample_from { slot.len() } else { 1 << 21 }
+            each * if slot.len() < region.sample_from { slot.len() } else { 1 << 21 }
         });
         // Host modes widen every tensor, and the convolution lists its outputs' coordinates.
         let working = if on_host {
@@ -41,12 +40,7 @@ impl Footprint {
     }
 }
 
-/// Half of the memory that is free, within the container's limit.
+/// Half of the memory that is free.
 pub fn default_memory_limit() -> u64 {
-    let number = |path: &str| fs::read_to_string(path).ok()?.trim().parse::<u64>().ok();
-    let info = fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let available = crate::text::kibibytes(&info, "MemAvailable:");
-    let container =
-        ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"].map(number);
-    container.into_iter().chain([available]).flatten().min().unwrap_or(8 << 30) / 2
+    crate::system::free_memory().unwrap_or(8 << 30) / 2
 }

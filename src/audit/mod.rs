@@ -97,10 +97,14 @@ impl Audit {
         };
         let (mut auditors, mut reports) = (Vec::new(), Vec::new());
         for target in &self.targets {
-            let started = target.start(&self.suite, &self.modes).and_then(|(mut auditor, gaps)| {
-                auditor.compile(entries.iter().map(|entry| &entry.case))?;
-                Ok((auditor, gaps))
-            });
+            let started =
+                target.start(&self.suite, &self.modes).and_then(|(mut auditor, mut gaps)| {
+                    auditor.compile(entries.iter().map(|entry| &entry.case))?;
+                    if target.gpu.is_some() && self.cases.is_empty() && self.modes.is_empty() {
+                        gaps.extend(self.suite.idle_kernels());
+                    }
+                    Ok((auditor, gaps))
+                });
             let facts = started.as_ref().map(|started| started.0.facts.clone()).unwrap_or_default();
             let incomplete = match started {
                 Ok((auditor, gaps)) => {

@@ -68,6 +68,8 @@ pub struct Run {
     pub digest: u64,
     /// Writes outside the outputs.
     pub faults: Vec<String>,
+    /// Outputs that the library refused to compute, each with its reason.
+    pub refused: Vec<(String, String)>,
     pub time_us: f64,
     pub kernels: Vec<String>,
     pub workspace_bytes: Option<u64>,

@@ -149,8 +149,14 @@ pub fn bytes(value: &str) -> Result<u64, String> {
 /// Whole numbers, as `32x64`, `32,64`, `(32, 64)` or `[32 64]`.
 pub fn integers<T: TryFrom<i128>>(value: &str) -> Result<Vec<T>, String> {
     let bare = value.trim().trim_start_matches(['[', '(']).trim_end_matches([']', ')', ',']);
-    if bare.contains(['x', 'X', '×', ',', '*']) {
-        bare.split(['x', 'X', '×', ',', '*']).map(integer).collect()
+    const TIMES: [char; 4] = ['x', 'X', '×', '*'];
+    if bare.contains(TIMES) && bare.contains(',') {
+        Err(format!(
+            "`{}` mixes x and commas. Use one of them, between sizes only",
+            text::excerpt(value)
+        ))
+    } else if bare.contains(TIMES) || bare.contains(',') {
+        bare.split(TIMES).flat_map(|part| part.split(',')).map(integer).collect()
     } else {
         bare.split_whitespace().map(integer).collect()
     }

@@ -27,18 +27,32 @@ impl FromStr for Case {
     type Err = String;
 
     fn from_str(id: &str) -> Result<Self, String> {
-        let mut fields = Fields::default();
-        for pair in id.split(',') {
-            let (key, value) = pair.split_once('=').ok_or_else(|| {
-                let shown = text::excerpt(pair);
-                format!("`{shown}` is not key=value. `bnaudit run --list` prints case ids")
-            })?;
-            if !fields.set(key.trim(), unescape(value)?) {
-                return Err(format!("`{}` is given twice. Keep one", text::excerpt(key)));
-            }
-        }
-        Self::from_fields(fields).map_err(|e| e.to_string())
+        Self::from_fields(fields_of(id)?).map_err(|e| e.to_string())
     }
+}
+
+impl Case {
+    /// Whether the case of this id has the value, however it is spelt, and be it the default.
+    pub fn id_has(id: &str, key: &str, value: &str) -> bool {
+        let Ok(fields) = fields_of(id) else { return false };
+        let mut changed = fields.clone();
+        changed.set(key, value);
+        Self::from_fields(changed).is_ok_and(|changed| Self::from_fields(fields) == Ok(changed))
+    }
+}
+
+fn fields_of(id: &str) -> Result<Fields, String> {
+    let mut fields = Fields::default();
+    for pair in id.split(',') {
+        let (key, value) = pair.split_once('=').ok_or_else(|| {
+            let shown = text::excerpt(pair);
+            format!("`{shown}` is not key=value. `bnaudit run --list` prints case ids")
+        })?;
+        if !fields.set(key.trim(), unescape(value)?) {
+            return Err(format!("`{}` is given twice. Keep one", text::excerpt(key)));
+        }
+    }
+    Ok(fields)
 }
 
 fn unescape(value: &str) -> Result<String, String> {
@@ -66,6 +80,20 @@ mod tests {
                   shards=11x11x10,dy.std=1e-10,bundle=a%20b%2C%C3%BC";
         assert_eq!(case.to_string(), id);
         assert_eq!(id.parse(), Ok(case));
+    }
+
+    #[test]
+    fn an_id_has_its_values_in_any_spelling_and_its_defaults() {
+        let has = |pair: &str| {
+            let (key, value) = pair.split_once('=').unwrap();
+            Case::id_has("op=softmax,shape=4x50,pass=forward,dtype=f16,layout=nchw", key, value)
+        };
+        assert!(
+            ["pass=fwd", "shape=4X50", "dtype=half", "log=false", "axis=-1", "seed=1"]
+                .into_iter()
+                .all(has)
+        );
+        assert!(!["pass=bwd", "log=true", "axis=0", "stride=1", "dtpye=f16"].into_iter().any(has));
     }
 
     #[test]

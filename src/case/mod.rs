@@ -14,6 +14,7 @@ pub use inputs::{FAMILIES, Family, Inputs, Tweak};
 pub use operands::Slot;
 pub use recording::Recording;
 
+use crate::limits;
 use crate::ops::{Op, Problem};
 use crate::tensor::{Dtype, Layout};
 
@@ -45,7 +46,7 @@ impl Pass {
         }
     }
 
-    fn parse(name: &str, op: &dyn Op) -> Result<Self, String> {
+    pub fn parse(name: &str, op: &dyn Op) -> Result<Self, String> {
         let passes = op.standard_passes().iter().chain(op.extra_passes());
         let table: Vec<_> = passes.map(|&pass| (pass.name(), pass)).collect();
         let canonical = match crate::text::fold(name).as_str() {
@@ -189,7 +190,8 @@ impl Placement {
     fn parse(fields: &mut Fields, problem: &Problem, dtype: Dtype) -> Result<Self, FieldError> {
         let layout = fields.take("layout", Layout::from_str)?.unwrap_or(Layout::Nchw);
         let offset = fields.take("offset", fields::integer)?.unwrap_or(0);
-        ensure(offset < 256, "offset", "is too large. Use 0 to 255 elements")?;
+        let cause = format_args!("is too large. Use 0 to {} elements", limits::OFFSET);
+        ensure(offset <= limits::OFFSET, "offset", cause)?;
         let (mut tf32, mut shards) = (true, Vec::new());
         match problem {
             Problem::Conv(_) => {
@@ -207,16 +209,15 @@ impl Placement {
 
 /// Shard sizes, from a list of them or from their number.
 fn split(text: &str, batch: usize) -> Result<Vec<usize>, String> {
-    const MOST: usize = 1024;
     let sizes: Vec<u32> = fields::integers(text)?;
     let sizes: Vec<usize> = sizes.into_iter().map(|size| size as usize).collect();
     match sizes[..] {
         [] | [1] => Ok(Vec::new()),
-        [count] if (2..=batch.min(MOST)).contains(&count) => {
+        [count] if (2..=batch.min(limits::SHARDS)).contains(&count) => {
             Ok((0..count).map(|i| (batch + count - 1 - i) / count).collect())
         }
         [_, _, ..]
-            if sizes.len() <= MOST
+            if sizes.len() <= limits::SHARDS
                 && !sizes.contains(&0)
                 && sizes.iter().sum::<usize>() == batch =>
         {
@@ -225,7 +226,7 @@ fn split(text: &str, batch: usize) -> Result<Vec<usize>, String> {
         _ => Err(format!(
             "does not split a batch of {batch}. Give a number of shards up to {}, or sizes that \
              add up to the batch",
-            batch.min(MOST)
+            batch.min(limits::SHARDS)
         )),
     }
 }

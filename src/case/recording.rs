@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::fields::{self, Fields};
-use super::{Case, Pass};
+use super::{Case, FAMILIES, Inputs, Pass};
 use crate::error::{Error, Result};
 use crate::ops::{Kind, Operand, Problem};
 use crate::report::Arithmetic;
@@ -187,6 +187,9 @@ impl Recording {
     pub fn check_serves(&self, case: &Case) -> Result<(), String> {
         match self.missing_input(case.pass) {
             _ if self.problem != case.problem => Err("the bundle holds another problem".into()),
+            _ if case.inputs != Inputs::of(&FAMILIES[0]) => {
+                Err("its inputs come from the bundle. Remove `inputs` and the fills".into())
+            }
             Some(tensor) => Err(format!("the bundle has no `{tensor}`, which {} needs", case.pass)),
             None => Ok(()),
         }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
-use super::output;
+use super::files;
 use crate::error::{Error, Exit, Result};
 use crate::import::{self, Format};
 
@@ -34,7 +34,7 @@ pub struct Args {
 
 pub fn execute(args: Args) -> Result<Exit> {
     let format = Format::of(&args.out)?;
-    output::check_writable(&args.out, &[])?;
+    files::check_writable(&args.out, &[])?;
     let scratch;
     let folder = match &args.logs {
         Some(folder) => empty_folder(folder)?,

@@ -2,9 +2,9 @@ use std::path::PathBuf;
 
 use super::output::Outputs;
 use super::policy::PolicyArgs;
+use crate::config::waivers;
 use crate::diff::{self, Diff};
 use crate::error::{Exit, Result};
-use crate::policy::Waiver;
 use crate::report::Report;
 
 const EXAMPLES: &str = "\
@@ -47,7 +47,7 @@ pub fn execute(args: Args) -> Result<Exit> {
     args.outputs.check(&[&[&*args.old, &*args.new], &args.policy.files()[..]].concat())?;
     let (old, new) = rayon::join(|| Report::load(&args.old), || Report::load(&args.new));
     let (old, new) = (old?, new?);
-    let policy = args.policy.resolve(&Waiver::stored_in(&new, &args.new)?)?;
+    let policy = args.policy.resolve(&waivers::configured_in(&new, &args.new)?)?;
     let diff = Diff::new(&old, &new, &policy, args.growth.factor);
     args.outputs.deliver(&diff, &diff::summary(&diff), diff.exit())
 }

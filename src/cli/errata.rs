@@ -1,7 +1,7 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use super::output::{check_writable, write_atomic};
+use super::files::{check_writable, write_atomic};
 use crate::errata::{Plan, explain};
 use crate::error::{Error, Exit, Result};
 use crate::policy::{Scope, Version};

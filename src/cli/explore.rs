@@ -1,14 +1,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::output::{check_writable, write_atomic};
+use super::files::{check_writable, write_atomic};
 use super::{print, warn};
 use crate::audit::{self, Target};
 use crate::backends::Device;
 use crate::case::fields;
 use crate::config::Suite;
 use crate::error::{Error, Exit, Result};
-use crate::explore::{Exploration, Explorer, Files, Plan, markdown, words};
+use crate::explore::{Exploration, Explorer, Files, Plan, markdown};
 use crate::html;
 use crate::report::Report;
 
@@ -105,7 +105,7 @@ pub fn execute(args: Args) -> Result<Exit> {
     };
     let mut delivered: Vec<_> = args.out.iter().zip(renders).map(write).collect();
     delivered.extend(args.repros.map(|folder| write_repros(&folder, &files)));
-    delivered.push(print(words::summary(&exploration)));
+    delivered.push(print(crate::explore::summary(&exploration)));
     delivered.into_iter().collect::<Result<()>>()?;
     Ok(if exploration.complete { Exit::Clean } else { Exit::Incomplete })
 }

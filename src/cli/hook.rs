@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{output, print};
+use super::{files, print};
 use crate::error::{Exit, Result};
 
 const HOOK: &str = include_str!("../../python/bnaudit_hook.py");
@@ -30,8 +30,8 @@ pub struct Args {
 pub fn execute(args: Args) -> Result<Exit> {
     match args.out {
         Some(path) => {
-            output::check_writable(&path, &[])?;
-            output::write_atomic(&path, HOOK.as_bytes())?;
+            files::check_writable(&path, &[])?;
+            files::write_atomic(&path, HOOK.as_bytes())?;
         }
         None => print(HOOK)?,
     }

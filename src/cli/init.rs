@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use super::{output, print};
+use super::{files, print};
 use crate::config;
 use crate::error::{Error, Exit, Result};
 use crate::text;
@@ -24,8 +24,8 @@ pub fn execute(Args { out }: Args) -> Result<Exit> {
             "the starter is TOML, for its comments. End the name in .toml",
         ));
     }
-    output::check_writable(&out, &[])?;
-    output::write_atomic(&out, config::STARTER.as_bytes())?;
+    files::check_writable(&out, &[])?;
+    files::write_atomic(&out, config::STARTER.as_bytes())?;
     let path = text::shell_word(&out.to_string_lossy());
     print(format_args!(
         "Wrote {path}. Put your shapes in it, then: bnaudit run --config {path}\n"

@@ -7,6 +7,7 @@ mod diff;
 mod doctor;
 mod errata;
 mod explore;
+mod files;
 mod gate;
 mod hook;
 mod import;

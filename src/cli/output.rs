@@ -1,9 +1,9 @@
-//! `--out`: files that are checked before any work, and replaced whole or not at all.
+//! `--out`, and the exit code once its files are written.
 
-use std::io::{self, Write};
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fs, iter};
 
+use super::files::{check_writable, same_file, unwritten, write_atomic};
 use crate::audit::Journal;
 use crate::error::{Error, Exit, Result};
 use crate::policy::Policy;
@@ -32,11 +32,16 @@ impl Outputs {
         for (i, path) in self.out.iter().enumerate() {
             Format::of(path)?;
             check_writable(path, inputs)?;
-            if inputs.iter().any(|input| same_file(input, &Journal::path_for(path))) {
-                return Err(Error::in_file(
-                    path,
-                    "its journal would overwrite an input. Choose another path",
-                ));
+            let taken = || inputs.iter().copied().chain(self.out.iter().map(PathBuf::as_path));
+            for (what, beside) in [
+                ("its journal", Journal::path_for(path)),
+                ("the copy of its older report", previous(path)),
+            ] {
+                if let Some(other) = taken().find(|other| same_file(other, &beside)) {
+                    let cause =
+                        format!("{what} would overwrite {}. Choose another path", other.display());
+                    return Err(Error::in_file(path, cause));
+                }
             }
             if self.out[..i].iter().any(|earlier| same_file(earlier, path)) {
                 return Err(Error::in_file(path, "is named twice as an output. Keep one"));
@@ -46,18 +51,31 @@ impl Outputs {
     }
 
     /// An incomplete audit must replace an older report, or that would pass for today's. So a
-    /// complete one is first copied to `previous-NAME`.
+    /// complete one is first moved to `previous-NAME`.
     pub fn write_report(&self, report: &Report) -> Result<()> {
-        let is_whole_report = |path: &&PathBuf| {
-            !report.complete && path.is_file() && Report::load(path).is_ok_and(|old| old.complete)
+        let write = |path: &PathBuf| {
+            if !report.complete
+                && path.is_file()
+                && Report::load(path).is_ok_and(|old| old.complete)
+            {
+                // Unlike a copy, this needs no space on the disk.
+                let kept = previous(path);
+                let moved = if path.is_symlink() {
+                    fs::copy(path, &kept).map(drop)
+                } else {
+                    fs::rename(path, &kept)
+                };
+                moved.map_err(|e| {
+                    unwritten(
+                        path,
+                        format!("its older report cannot be kept as {}: {e}", kept.display()),
+                    )
+                })?;
+                super::warn(format_args!("the older, complete report is now {}", kept.display()));
+            }
+            write_one(path, report)
         };
-        for path in self.out.iter().filter(is_whole_report) {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let copy = path.with_file_name(format!("previous-{name}"));
-            write_atomic(&copy, &fs::read(path).map_err(|e| unwritten(&copy, e.to_string()))?)?;
-            super::warn(format_args!("the older, complete report is now {}", copy.display()));
-        }
-        self.write(report)
+        all_written(self.out.iter().map(write))
     }
 
     /// Applies the policy to a fresh report, and delivers it.
@@ -82,12 +100,16 @@ impl Outputs {
 
     /// Tries every file, so that one bad disk does not cost the others.
     pub fn write(&self, document: &impl Document) -> Result<()> {
-        let write = |path: &PathBuf| {
-            let bytes = Format::of(path)?.render(document).map_err(|e| unwritten(path, e))?;
-            write_atomic(path, &bytes)
-        };
-        all_written(self.out.iter().map(write))
+        all_written(self.out.iter().map(|path| write_one(path, document)))
     }
+}
+
+fn write_one(path: &Path, document: &impl Document) -> Result<()> {
+    write_atomic(path, &Format::of(path)?.render(document).map_err(|e| unwritten(path, e))?)
+}
+
+fn previous(path: &Path) -> PathBuf {
+    path.with_file_name(format!("previous-{}", path.file_name().unwrap_or_default().display()))
 }
 
 /// One error that names every write that failed.
@@ -98,84 +120,10 @@ pub fn all_written(writes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
 
 /// Prints the summary. Output that was lost is no clean exit, and does not hide a finding.
 pub fn settle(written: Result<()>, summary: &str, exit: Exit) -> Result<Exit> {
-    match written.and(super::print(summary)) {
+    let is_lost = written.is_err() && exit == Exit::Clean;
+    let last = if is_lost { "INCOMPLETE, however: an output could not be written.\n" } else { "" };
+    match written.and(super::print(format_args!("{summary}{last}"))) {
         Err(error) if exit == Exit::Findings => Err(Error { exit, ..error }),
         done => done.map(|()| exit),
     }
-}
-
-/// Refuses a path that cannot be written or is one of `inputs`. It leaves nothing behind.
-pub fn check_writable(path: &Path, inputs: &[&Path]) -> Result<()> {
-    let refuse = |cause: String| Err(Error::in_file(path, format!("{cause}. Choose another path")));
-    if let Some(input) = inputs.iter().find(|input| same_file(input, path)) {
-        return refuse(format!("would overwrite {}, which this command uses", input.display()));
-    }
-    let target = resolve(path);
-    match fs::metadata(&target) {
-        Ok(found) if found.is_dir() => return refuse("is a folder".into()),
-        Ok(found) if !found.is_file() => return Ok(()),
-        Ok(found) if found.permissions().readonly() => return refuse("is read-only".into()),
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            return refuse(format!("cannot be written: {error}"));
-        }
-        _ => {}
-    }
-    match scratch_beside(&target).map_err(|error| error.kind()) {
-        Ok(_) => Ok(()),
-        Err(io::ErrorKind::NotFound) => {
-            Err(Error::in_file(path, "cannot be written: its folder does not exist. Create it"))
-        }
-        Err(cause) => refuse(format!("cannot be written: {cause}")),
-    }
-}
-
-/// Replaces the file in one step. After a failure it is as it was.
-pub fn write_atomic(path: &Path, bytes: &[u8]) -> Result<()> {
-    let target = resolve(path);
-    let write = || -> io::Result<()> {
-        let existing = fs::metadata(path).ok();
-        // Renaming over a pipe or a device would remove it.
-        if existing.as_ref().is_some_and(|found| !found.is_file()) {
-            return fs::write(path, bytes);
-        }
-        let mut scratch = scratch_beside(&target)?;
-        if let Some(found) = existing {
-            // Some network file systems refuse this, and the contents matter more.
-            let _ = scratch.as_file().set_permissions(found.permissions());
-        }
-        scratch.as_file_mut().write_all(bytes)?;
-        scratch.as_file().sync_all()?;
-        scratch.persist(&target)?;
-        Ok(())
-    };
-    write().map_err(|error| unwritten(path, format!("{error}. Free space or choose another path")))
-}
-
-fn unwritten(path: &Path, cause: String) -> Error {
-    Error::incomplete(format!("{}: was not written: {cause}", path.display()))
-}
-
-fn scratch_beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {
-    let create = |name: &Path| fs::File::create_new(name);
-    tempfile::Builder::new().prefix(".bnaudit-").suffix(".tmp").make_in(folder(path), create)
-}
-
-fn folder(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// The file that a path stands for, through links, whether or not it exists yet.
-fn resolve(path: &Path) -> PathBuf {
-    const MOST_LINKS: usize = 40;
-    let follow = |link: &PathBuf| Some(folder(link).join(fs::read_link(link).ok()?));
-    let end = iter::successors(Some(path.to_owned()), follow).take(MOST_LINKS).last();
-    let end = end.unwrap_or_default();
-    match (folder(&end).canonicalize(), end.file_name()) {
-        (Ok(folder), Some(name)) => folder.join(name),
-        _ => end,
-    }
-}
-
-fn same_file(a: &Path, b: &Path) -> bool {
-    resolve(a) == resolve(b)
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::config::waivers;
 use crate::error::Result;
 use crate::policy::{FailOn, Policy, Scope, Threshold, Waiver};
 
@@ -32,7 +33,7 @@ impl PolicyArgs {
         let mut waivers = config_waivers.to_vec();
         for path in &self.waivers {
             let fresh: Vec<_> =
-                Waiver::load(path)?.into_iter().filter(|w| !waivers.contains(w)).collect();
+                waivers::load(path)?.into_iter().filter(|w| !waivers.contains(w)).collect();
             waivers.extend(fresh);
         }
         let fail_scope = self.fail_scope.unwrap_or(stored.fail_scope);

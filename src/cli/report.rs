@@ -2,12 +2,11 @@ use std::path::PathBuf;
 
 use rayon::prelude::*;
 
-use super::output::Outputs;
+use super::output::{Outputs, settle};
 use super::policy::PolicyArgs;
 use crate::config::Suite;
 use crate::error::{Exit, Result};
-use crate::policy::{Policy, Waiver};
-use crate::report::{self, Report};
+use crate::report::{self, Environment, Report};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -48,19 +47,16 @@ pub fn execute(args: Args) -> Result<Exit> {
         }
     }
 
-    let policy = if args.policy.is_given() {
-        let waivers = Waiver::stored_in(&report, paths[0])?;
-        let policy = args.policy.on_top_of(report.environment.threshold, &waivers)?;
-        policy.apply(&mut report);
-        policy
-    } else {
-        Policy::new(report.environment.threshold, Vec::new())
-    };
     let judging = args.judge || args.policy.is_given();
+    let Environment { threshold, waivers, .. } = &report.environment;
+    let policy = args.policy.on_top_of(*threshold, waivers)?;
+    if judging {
+        policy.apply(&mut report);
+    }
     let exit = match policy.exit(&report) {
         Exit::Findings if !judging && report.gaps().is_empty() => Exit::Clean,
         Exit::Findings if !judging => Exit::Incomplete,
         exit => exit,
     };
-    args.outputs.deliver(&report, &report::summary(&report, &policy), exit)
+    settle(args.outputs.write_report(&report), &report::summary(&report, &policy), exit)
 }

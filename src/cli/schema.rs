@@ -3,6 +3,7 @@ use schemars::schema_for;
 use crate::config::ConfigFile;
 use crate::diff::Diff;
 use crate::error::{Exit, Result};
+use crate::explore::Exploration;
 use crate::report::Report;
 
 const EXAMPLES: &str = "\
@@ -22,12 +23,14 @@ enum Format {
     Report,
     Diff,
     Config,
+    Exploration,
 }
 
 pub fn execute(args: Args) -> Result<Exit> {
     let schema = match args.format {
         Format::Report => schema_for!(Report),
         Format::Diff => schema_for!(Diff),
+        Format::Exploration => schema_for!(Exploration),
         Format::Config => schema_for!(ConfigFile),
     };
     super::print(format_args!("{:#}\n", schema.as_value()))?;

@@ -34,6 +34,10 @@ pub struct Document {
 impl Document {
     /// Text that starts with a brace is JSON, whatever the file is called.
     pub fn parse(text: &str, origin: &str) -> Result<Self> {
+        if ["//", "/*"].iter().any(|comment| text.trim_start().starts_with(comment)) {
+            let fix = "JSON has none, and TOML's start with #";
+            return Err(Error::input(format!("{origin}: starts with a comment. {fix}")));
+        }
         let is_json = text.trim_start().starts_with('{');
         let Tree(root) = if is_json {
             serde_json::from_str(text)
@@ -51,6 +55,10 @@ impl Document {
 
     pub fn of_value(root: Value, origin: &str) -> Self {
         Self { origin: origin.to_owned(), toml: None, root }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        self.root.as_object().into_iter().flat_map(Map::keys)
     }
 
     /// Reads the tree as a `T`. One table stands for a list of one under the keys in `lists`.

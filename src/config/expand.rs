@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::Entry;
 use super::file::{Axis, Block};
 use super::files::Files;
 use super::values::{Many, spell};
+use super::{Entry, keys};
 use crate::case::fields::{self, FieldError, Fields, ensure};
 use crate::case::{Case, FAMILIES, Family, Pass, Recording};
 use crate::ops::Problem;
@@ -15,59 +15,114 @@ use crate::{limits, text};
 /// Fields of a case that go together.
 type Choice = Vec<(String, String)>;
 
-/// Config keys whose case field has another name.
-const PLURALS: [(&str, &str); 7] = [
-    ("shapes", "shape"),
-    ("dtypes", "dtype"),
-    ("layouts", "layout"),
-    ("passes", "pass"),
-    ("seeds", "seed"),
-    ("offsets", "offset"),
-    ("bundles", "bundle"),
-];
-
-pub struct Expander<'a> {
-    pub seed: u64,
-    pub files: &'a mut Files,
-    /// Cases that may still be added.
-    pub room: usize,
+/// Checks and sizes blocks.
+pub struct Planner<'a> {
+    seed: u64,
+    files: &'a mut Files,
+    /// Of the blocks so far.
+    cases: usize,
+    label_bytes: usize,
 }
 
-impl Expander<'_> {
-    /// The block's cases. Lists that were left out are filled in, for the report's copy.
-    /// An error's key is the config's.
-    pub fn expand(&mut self, op: &str, mut block: Block) -> Result<Vec<Entry>, FieldError> {
-        let cases = match block.bundles.clone() {
-            Some(bundles) => self.recorded(op, &at("bundles", bundles.texts())?, &mut block),
-            None => self.seeded(op, &mut block),
-        };
-        let cases = cases.map_err(|FieldError { key, cause }| match key.contains('.') {
-            true => FieldError::new("inputs", format!("`{}`: {cause}", text::excerpt(&key))),
-            false => {
-                FieldError::new(PLURALS.iter().find(|p| p.1 == key).map_or(&key, |p| p.0), cause)
+/// A block that is within the limits, and has not been multiplied out yet.
+pub struct Plan {
+    grids: Vec<Grid>,
+    name: Option<String>,
+    modes: Vec<String>,
+    used: Vec<String>,
+    calls: Option<u64>,
+}
+
+/// Axes of which every combination is a case.
+#[derive(Default)]
+struct Grid {
+    axes: Vec<Vec<Choice>>,
+    count: usize,
+    /// Whether `normal` is among its families.
+    has_normal: bool,
+    /// The bundle's.
+    layer: Option<String>,
+}
+
+impl Plan {
+    pub fn entries(self) -> Result<Vec<Entry>, FieldError> {
+        let mut entries = Vec::new();
+        for grid in &self.grids {
+            for number in 0..grid.count {
+                let case = grid.case(number).map_err(in_config_terms)?;
+                if !(grid.has_normal && repeats_normal(&case)) {
+                    let name = self.name.clone().or_else(|| grid.layer.clone());
+                    let (modes, used) = (self.modes.clone(), self.used.clone());
+                    entries.push(Entry { case, name, modes, used, calls: self.calls });
+                }
             }
-        })?;
-        let list =
-            |key, list: &Option<Many<_>>| at(key, list.as_ref().map(Many::texts).transpose());
+        }
+        Ok(entries)
+    }
+
+    /// What its cases' copies of the names take.
+    fn label_bytes(&self) -> usize {
+        let labels = |grid: &Grid| {
+            let all = self.modes.iter().chain(&self.used).chain(&self.name).chain(&grid.layer);
+            grid.count * all.map(|label| size_of::<String>() + label.len()).sum::<usize>()
+        };
+        self.grids.iter().map(labels).sum()
+    }
+}
+
+impl Grid {
+    fn case(&self, number: usize) -> Result<Case, FieldError> {
+        let lengths: Vec<usize> = self.axes.iter().map(Vec::len).collect();
+        let picks = crate::tensor::coordinates(&lengths, number);
+        Case::from_fields(to_fields(self.axes.iter().zip(picks).map(|(axis, pick)| &axis[pick])))
+    }
+}
+
+/// Whether the case's family changes none of the tensors that its pass reads.
+fn repeats_normal(case: &Case) -> bool {
+    let op = case.op();
+    let drawn = |name| op.derived_from(name).unwrap_or(name);
+    let tensors: Vec<&str> = op.inputs(case.pass).iter().map(|i| drawn(i.name)).collect();
+    let family = case.inputs.family;
+    *family != FAMILIES[0] && case.inputs.is_plain() && !family.affects(&tensors)
+}
+
+fn in_config_terms(FieldError { key, cause }: FieldError) -> FieldError {
+    match key.contains('.') {
+        true => FieldError::new("inputs", format!("`{}`: {cause}", text::excerpt(&key))),
+        false => FieldError::new(keys::plural(&key).unwrap_or(&key), cause),
+    }
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(seed: u64, files: &'a mut Files) -> Self {
+        Self { seed, files, cases: 0, label_bytes: 0 }
+    }
+
+    /// Lists that were left out are filled in, for the report's copy. An error's key is the config's.
+    pub fn plan(&mut self, op: &str, mut block: Block) -> Result<Plan, FieldError> {
+        let grids = match block.bundles.clone() {
+            Some(bundles) => self.recorded(op, &at("bundles", bundles.texts())?, &mut block),
+            None => self.seeded(op, &mut block).map(|grid| vec![grid]),
+        };
+        let grids = grids.map_err(in_config_terms)?;
+        let list = |key, list: &Option<Many<_>>| {
+            let texts = at(key, list.as_ref().map(Many::texts).transpose())?;
+            Ok(texts.iter().flatten().map(|mode| mode.to_lowercase()).collect())
+        };
         let (modes, used) = (list("modes", block.modes)?, list("used", block.used)?);
         let name = at("name", block.name.as_ref().map(|name| name.text()).transpose())?;
         let calls = block.calls.as_ref().map(|calls| fields::integer(&calls.text()?));
-        let calls = at("calls", calls.transpose())?;
-        let entry = |(case, layer): (Case, Option<String>)| Entry {
-            case,
-            name: name.clone().or(layer),
-            modes: modes.iter().flatten().map(|mode| mode.to_lowercase()).collect(),
-            used: used.iter().flatten().map(|mode| mode.to_lowercase()).collect(),
-            calls,
-        };
-        Ok(cases.into_iter().map(entry).collect())
+        let plan = Plan { grids, name, modes, used, calls: at("calls", calls.transpose())? };
+        self.label_bytes += plan.label_bytes();
+        let limit = text::bytes(limits::LABEL_BYTES as u64);
+        let cause = format_args!(
+            "its `name`, `modes` and `used`, once for each case, pass the limit of {limit}. Use patterns"
+        );
+        ensure(self.label_bytes <= limits::LABEL_BYTES, "", cause).map(|()| plan)
     }
 
-    fn seeded(
-        &mut self,
-        op: &str,
-        block: &mut Block,
-    ) -> Result<Vec<(Case, Option<String>)>, FieldError> {
+    fn seeded(&mut self, op: &str, block: &mut Block) -> Result<Grid, FieldError> {
         let mut axes = vec![vec![vec![("op".to_owned(), op.to_owned())]]];
         axes.extend(given(&block.problem)?);
         let first = Problem::parse(&mut to_fields(axes.iter().flat_map(|axis| axis.first())))?;
@@ -80,30 +135,12 @@ impl Expander<'_> {
         let inputs = block.inputs.get_or_insert_with(|| Many::new(first.op().standard_families()));
         let inputs: Result<Vec<_>, _> = at("inputs", inputs.items())?.iter().map(fills).collect();
         let inputs = at("inputs", inputs)?;
-
-        // A family that changes none of a pass's tensors would only repeat `normal`.
-        let family = |choice: &Choice| match &choice[..] {
-            [(key, name)] if key == "inputs" => Family::parse(name).ok(),
-            _ => None,
-        };
-        let named: Vec<&Family> = inputs.iter().filter_map(family).collect();
-        let repeats_normal = |case: &Case| {
-            let op = case.op();
-            let drawn = |name| op.derived_from(name).unwrap_or(name);
-            let tensors: Vec<&str> = op.inputs(case.pass).iter().map(|i| drawn(i.name)).collect();
-            let family = case.inputs.family;
-            named.contains(&&FAMILIES[0])
-                && *family != FAMILIES[0]
-                && case.inputs.is_plain()
-                && !family.affects(&tensors)
-        };
-        axes.push(inputs.clone());
-        let cases = self.multiply(axes, block, Vec::new())?;
-        Ok(cases
-            .into_iter()
-            .filter(|case| !repeats_normal(case))
-            .map(|case| (case, None))
-            .collect())
+        let has_normal = inputs.iter().any(|choice| match &choice[..] {
+            [(key, name)] => key == "inputs" && Family::parse(name) == Ok(&FAMILIES[0]),
+            _ => false,
+        });
+        axes.push(inputs);
+        Ok(Grid { has_normal, ..self.grid(axes, block, Vec::new())? })
     }
 
     fn recorded(
@@ -111,12 +148,12 @@ impl Expander<'_> {
         op: &str,
         paths: &[String],
         block: &mut Block,
-    ) -> Result<Vec<(Case, Option<String>)>, FieldError> {
+    ) -> Result<Vec<Grid>, FieldError> {
         let clash = block.problem.iter().find(|axis| axis.1.is_some()).map(|axis| axis.0);
         if let Some(key) = clash.or(block.inputs.is_some().then_some("inputs")) {
             return Err(FieldError::new(key, "comes from the bundles. Remove it or `bundles`"));
         }
-        let (mut cases, mut stored) = (Vec::new(), Vec::new());
+        let (mut grids, mut stored) = (Vec::new(), Vec::new());
         for path in paths {
             let (name, path) = at("bundles", self.files.add(path))?;
             let recording = at("bundles", Recording::open(&path).map_err(|e| e.message))?;
@@ -134,23 +171,25 @@ impl Expander<'_> {
             ];
             let mut fixed = recording.problem.pairs().0;
             fixed.push(("bundle".to_owned(), name.clone()));
-            for case in self.multiply(vec![vec![fixed]], block, defaults)? {
-                check_inputs(&recording, &name, case.pass)?;
-                cases.push((case, recording.layer.clone()));
+            let grid = self.grid(vec![vec![fixed]], block, defaults)?;
+            for pass in block.passes.iter().flat_map(|passes| passes.texts()).flatten() {
+                let pass = at("passes", Pass::parse(&pass, recording.problem.op()))?;
+                check_inputs(&recording, &name, pass)?;
             }
+            grids.push(Grid { layer: recording.layer, ..grid });
             stored.push(name);
         }
         *block.bundles = Some(Many::new(stored));
-        Ok(cases)
+        Ok(grids)
     }
 
-    /// Every combination. Placements vary fastest, so that cases with one reference are adjacent.
-    fn multiply(
+    /// Placements vary fastest, so that cases with one reference are adjacent.
+    fn grid(
         &mut self,
         mut axes: Vec<Vec<Choice>>,
         block: &Block,
         defaults: Vec<(&str, Vec<&str>)>,
-    ) -> Result<Vec<Case>, FieldError> {
+    ) -> Result<Grid, FieldError> {
         let listed = |key, list: &Option<Many<_>>| -> Axis {
             let default = defaults.iter().find(|default| default.0 == key);
             let default = default.map(|default| Ok(default.1.iter().map(|&v| v.into()).collect()));
@@ -165,14 +204,9 @@ impl Expander<'_> {
             "takes the config past the limit of {} cases. Shorten its lists, or split the config",
             limits::CASES
         );
-        ensure(count <= self.room, "", cause)?;
-        self.room -= count;
-        let lengths: Vec<usize> = axes.iter().map(Vec::len).collect();
-        let case = |number| {
-            let picks = crate::tensor::coordinates(&lengths, number);
-            Case::from_fields(to_fields(axes.iter().zip(picks).map(|(axis, pick)| &axis[pick])))
-        };
-        (0..count).map(case).collect()
+        self.cases = self.cases.saturating_add(count);
+        ensure(self.cases <= limits::CASES, "", cause)?;
+        Ok(Grid { axes, count, ..Grid::default() })
     }
 }
 
@@ -196,7 +230,7 @@ fn names<'a, K: super::values::Kind>(names: impl Iterator<Item = &'a str>) -> Ma
 
 fn given(axes: &[Axis]) -> Result<Vec<Vec<Choice>>, FieldError> {
     let choices = |(key, values): &Axis| {
-        let field = PLURALS.iter().find(|plural| plural.0 == *key).map_or(*key, |plural| plural.1);
+        let field = keys::singular(key);
         let choice = |value| vec![(field.to_owned(), value)];
         Some(at(key, values.clone()?).map(|values| values.into_iter().map(choice).collect()))
     };

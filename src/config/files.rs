@@ -25,7 +25,7 @@ impl Files {
 
     /// Registers a path as the config wrote it. An absolute one is known by its file name.
     pub fn add(&mut self, written: &str) -> Result<(String, PathBuf), String> {
-        let path = self.base.join(written);
+        let path = self.base.join(written.trim_start_matches("./"));
         let name = match Path::new(written).file_name().filter(|_| Path::new(written).has_root()) {
             Some(name) => name.to_string_lossy().into_owned(),
             None => written.trim_start_matches("./").to_owned(),

@@ -13,13 +13,14 @@ const LISTS: [&str; 9] = [
     "shards",
 ];
 /// Keys of a case id that a config has under another name.
-const PLURALS: [(&str, &str); 6] = [
+const PLURALS: [(&str, &str); 7] = [
     ("shape", "shapes"),
     ("pass", "passes"),
     ("dtype", "dtypes"),
     ("layout", "layouts"),
     ("seed", "seeds"),
     ("offset", "offsets"),
+    ("bundle", "bundles"),
 ];
 
 /// Whether a config writes this key's value as a list of sizes.
@@ -30,4 +31,9 @@ pub fn holds_sizes(key: &str) -> bool {
 /// The name under which a config takes a list of this key's values, where that is another.
 pub fn plural(key: &str) -> Option<&'static str> {
     PLURALS.iter().find(|pair| pair.0 == key).map(|pair| pair.1)
+}
+
+/// The key of a case id that a config's key stands for.
+pub fn singular(key: &str) -> &str {
+    PLURALS.iter().find(|pair| pair.1 == key).map_or(key, |pair| pair.0)
 }

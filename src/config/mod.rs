@@ -7,12 +7,13 @@ mod files;
 pub mod keys;
 mod suites;
 mod values;
+pub mod waivers;
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-pub use document::{Document, Step};
+use document::{Document, Step};
 pub use file::ConfigFile;
 pub use files::{Files, sha256};
 pub use suites::{STARTER, SUITES, suite_text};
@@ -20,6 +21,7 @@ use values::{Kind, One};
 
 use crate::backends::user::UserKernel;
 use crate::backends::{Device, Knobs, ModeFilter, Settings};
+use crate::case::fields::FieldError;
 use crate::case::{Case, DEFAULT_SEED, fields};
 use crate::error::{Error, Result};
 use crate::policy::Waiver;
@@ -44,7 +46,9 @@ impl Entry {
     }
 
     pub fn filter(&self) -> ModeFilter {
-        ModeFilter::default().and(&self.modes)
+        // A mode that the job used is audited, whatever else the block selects.
+        let used = if self.modes.is_empty() { &[][..] } else { &self.used };
+        ModeFilter::default().and(&[&self.modes, used].concat())
     }
 
     /// Takes in another block's entry for the same case.
@@ -78,7 +82,7 @@ pub struct Suite {
 }
 
 /// A config or waiver file. Parsing takes hundreds of bytes a value, so they are counted first.
-pub fn read_text(path: &Path) -> Result<String> {
+fn read_text(path: &Path) -> Result<String> {
     let text = text::read_file(path, limits::CONFIG_BYTES)?;
     if text.bytes().filter(|byte| b",=[".contains(byte)).count() > limits::CONFIG_VALUES {
         let limit = text::count(limits::CONFIG_VALUES, "value");
@@ -149,6 +153,16 @@ impl Suite {
         Ok(())
     }
 
+    /// The user's kernels that no case runs, each as a gap.
+    pub fn idle_kernels(&self) -> Vec<String> {
+        let cases = || self.entries.iter().map(|entry| &entry.case);
+        let idle = self.kernels.iter().filter(|kernel| !cases().any(|case| kernel.runs_in(case)));
+        idle.map(|kernel| {
+            format!("{} fits no case. Check its pass, dtypes, layouts and `only`", kernel.title())
+        })
+        .collect()
+    }
+
     fn build(document: &Document, base: &Path) -> Result<Self> {
         let mut file: ConfigFile = document.typed(&ConfigFile::LISTS)?;
         let mut suite = Self { files: Files::new(base), ..Self::default() };
@@ -157,13 +171,18 @@ impl Suite {
         suite.device = top.optional("device", &file.device, str::parse)?;
         let seed = top.value("seed", &mut file.seed, DEFAULT_SEED, fields::integer)?;
 
-        let mut expander = expand::Expander { seed, files: &mut suite.files, room: limits::CASES };
-        let mut positions: HashMap<String, usize> = HashMap::new();
+        let locate = |op: &str, index, error: FieldError| {
+            let path = [op.into(), Step::Index(index), error.key.as_str().into()];
+            document.error(&path[..if error.key.is_empty() { 2 } else { 3 }], error.cause)
+        };
+        // Every block is sized before any is multiplied out, so that too much is refused at once.
+        let (mut planner, mut plans) = (expand::Planner::new(seed, &mut suite.files), Vec::new());
         for (op, index, block) in file.blocks() {
-            let entries = expander.expand(op, block).map_err(|error| {
-                let path = [op.into(), Step::Index(index), error.key.as_str().into()];
-                document.error(&path[..if error.key.is_empty() { 2 } else { 3 }], error.cause)
-            })?;
+            plans.push((op, index, planner.plan(op, block).map_err(|e| locate(op, index, e))?));
+        }
+        let mut positions: HashMap<String, usize> = HashMap::new();
+        for (op, index, plan) in plans {
+            let entries = plan.entries().map_err(|error| locate(op, index, error))?;
             for entry in entries {
                 let next = suite.entries.len();
                 match *positions.entry(entry.case.to_string()).or_insert(next) {

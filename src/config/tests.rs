@@ -74,9 +74,24 @@ fn blocks_with_the_same_case_merge() {
 }
 
 #[test]
+fn a_kernel_that_no_case_runs_is_named() {
+    for path in
+        ["tests/kernels/plain.toml", "tests/kernels/faults.toml", "examples/kernel/bnaudit.toml"]
+    {
+        let mut suite = Suite::load(Path::new(path)).unwrap();
+        assert_eq!(suite.idle_kernels(), [""; 0], "{path}");
+        let last = suite.entries.pop().unwrap().case;
+        suite.entries.retain(|entry| entry.case.op().name() != last.op().name());
+        assert!(suite.idle_kernels()[0].contains(&format!("the {} ", last.op().name())), "{path}");
+    }
+}
+
+#[test]
 fn errors_name_the_file_the_place_the_cause_and_the_fix() {
     let many = format!("{:?}", (0..1000).collect::<Vec<_>>());
     let too_many = format!("[[softmax]]\nshapes = [4, 4]\nseeds = {many}\nalpha = {many}");
+    let names = format!("modes = {:?}", ["mode"; 20_000]);
+    let many_names = format!("[[softmax]]\nshapes = [4]\nseeds = {many}\n{names}");
     let deep = format!("seed = {}", "[".repeat(100_000));
     let deep_json = format!("{{\"seed\": {}", "[".repeat(100_000));
     for (text, parts) in [
@@ -100,6 +115,9 @@ fn errors_name_the_file_the_place_the_cause_and_the_fix() {
         ("\nseed = = 1", &["my.toml:2: is not valid TOML"]),
         (r#"{"seed": 1, "seed": 2}"#, &["only one key `seed`", "line 1"]),
         (&too_many, &["softmax[0]", "limit of 200000 cases"]),
+        (&many_names, &["softmax[0]", "limit of 256.00 MiB"]),
+        ("[[softmax]]\nshapes = '64x50,257'", &["my.toml:2", "mixes x and commas"]),
+        ("// mine\n{}", &["my.toml: starts with a comment"]),
         (&deep, &["my.toml:1"]),
         (&deep_json, &["recursion limit"]),
     ] {

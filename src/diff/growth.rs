@@ -114,7 +114,8 @@ fn growth(old: f64, new: f64, floor: f64) -> f64 {
 
 /// The relative error of a correctly rounded output, about half its unit roundoff. Less is luck.
 fn least_error(result: &ModeResult, output: &OutputResult) -> f64 {
-    let dtype = result.field("dtype").and_then(|name| name.parse().ok()).unwrap_or(Dtype::F32);
+    let dtype = result.dtype.as_deref().or(result.field("dtype"));
+    let dtype = dtype.and_then(|name| name.parse().ok()).unwrap_or(Dtype::F32);
     // Batchnorm's per-channel outputs are stored in the accumulator's type.
     let per_channel = result.op == "batchnorm" && !matches!(output.name.as_str(), "y" | "dx");
     (if per_channel { dtype.accumulator() } else { dtype }).unit_roundoff() / 2.0

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::{Diff, Kind, overview};
 use crate::report::junit::{Status, Test, document};
+use crate::report::rerun::rerun;
 use crate::report::words;
 
 pub fn render(diff: &Diff) -> String {
@@ -28,7 +29,7 @@ pub fn render(diff: &Diff) -> String {
         }
         test.lines.push(line);
         if change.kind == Kind::Regressed {
-            test.lines.push(words::rerun(diff.new, change.subject()));
+            test.lines.push(rerun(diff.new, change.subject()));
         }
     }
     for gap in &diff.gaps {

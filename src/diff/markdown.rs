@@ -2,6 +2,7 @@
 
 use super::{Diff, Kind, overview};
 use crate::report::markdown::Page;
+use crate::report::rerun::rerun;
 use crate::report::words::{self};
 use crate::text::thousands;
 
@@ -35,7 +36,7 @@ pub fn render(diff: &Diff) -> String {
         page.table(["Mode", "Operation", "Extent", "Worst case"], rows, most);
         if kind == Kind::Regressed {
             let groups = groups.iter().take(most);
-            page.commands(groups.map(|group| words::rerun(diff.new, group.first().subject())));
+            page.commands(groups.map(|group| rerun(diff.new, group.first().subject())));
         }
     }
     page.finish()

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 
 use super::{Change, Diff, EnvironmentChange, Kind};
 use crate::error::Exit;
-use crate::report::words::{group_by, some_of};
+use crate::report::groups::group_by;
+use crate::report::words::some_of;
 use crate::text::{count, thousands};
 
 /// The changes of one kind to one mode, with its knob and math variants.

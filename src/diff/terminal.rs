@@ -2,6 +2,7 @@
 
 use super::overview::{self, Group};
 use super::{Diff, Kind};
+use crate::report::rerun::rerun_here;
 use crate::report::words::{self, aligned, first_lines};
 use crate::text::{self, count, thousands};
 
@@ -67,7 +68,7 @@ fn in_full(diff: &Diff, group: &Group) -> [String; 3] {
     [
         format!("  {:<7}  {mode}{role}, {operation}: {extent}", group.standing()),
         format!("      {layer}{}{}", change.detail, waiver.unwrap_or_default()),
-        format!("      $ {}", words::rerun_here(diff.new, change.subject())),
+        format!("      $ {}", rerun_here(diff.new, change.subject())),
     ]
 }
 

@@ -2,7 +2,8 @@
 
 use super::plan::{Block, Cost, Plan};
 use crate::report::findings::{self, Group};
-use crate::report::words::{self, aligned, duration, first_lines, group_by, some_of};
+use crate::report::groups::group_by;
+use crate::report::words::{self, aligned, duration, first_lines, some_of};
 use crate::report::{ModeResult, Report};
 use crate::text::{self, count};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::{Engine, Errata, Rule, operation};
-use crate::report::words::{group_by, tally};
+use crate::report::groups::{group_by, tally};
 use crate::report::{Arithmetic, ModeResult, Report, Verdict};
 
 /// The rules for one engine of one operation.
@@ -78,7 +78,13 @@ impl<'a> Plan<'a> {
         for run in cases.iter().flatten() {
             engines.entry((run.operation, run.engine.number)).or_default().push(run);
         }
-        let blocks = engines.values().filter_map(|runs| block(runs, &chosen, &versions)).collect();
+        // dbias comes from a call of its own, so no engine is to blame for it.
+        let is_bias = |result: &ModeResult| {
+            let flagged = result.outputs.iter().filter(|output| output.verdict.is_flagged());
+            result.reason.is_none() && flagged.map(|output| &output.name).eq(["dbias"])
+        };
+        let chosen = |result: &ModeResult| chosen(result) && !is_bias(result);
+        let blocks = engines.values().filter_map(|runs| block(runs, chosen, &versions)).collect();
         Self { blocks, cases }
     }
 

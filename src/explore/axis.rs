@@ -74,11 +74,17 @@ impl Axis {
         match self {
             Self::Scale(tensor, _) => {
                 let Level { mean, std } = start.level(tensor);
-                Some(start.with_level(tensor, Level { mean: tidy(mean * value / std), std: value }))
+                Some(start.with_level(
+                    tensor,
+                    Level { mean: crate::text::three_digits(mean * value / std), std: value },
+                ))
             }
             Self::Offset(tensor, sign) => {
                 let std = start.level(tensor).std;
-                Some(start.with_level(tensor, Level { mean: tidy(sign * value * std), std }))
+                Some(start.with_level(
+                    tensor,
+                    Level { mean: crate::text::three_digits(sign * value * std), std },
+                ))
             }
             Self::Length(dim) => start.resized(dim, (value / unit(start, dim)).round() as usize),
         }
@@ -147,12 +153,9 @@ fn unit(variant: &Variant, dim: Dim) -> f64 {
 
 /// 1, 2, 5, 10, 20, ... from step 0 on.
 fn lattice(step: i32) -> f64 {
-    tidy([1.0, 2.0, 5.0][step.rem_euclid(3) as usize] * 10f64.powi(step.div_euclid(3)))
-}
-
-/// To three digits, so that it prints short.
-fn tidy(value: f64) -> f64 {
-    format!("{value:.2e}").parse().unwrap_or(value)
+    crate::text::three_digits(
+        [1.0, 2.0, 5.0][step.rem_euclid(3) as usize] * 10f64.powi(step.div_euclid(3)),
+    )
 }
 
 /// The least and the greatest factor on a tensor at which its dtype still holds it, and a sound

@@ -2,6 +2,7 @@
 //!
 //! A trial that cannot be made gives nothing, so that no probe mistakes it for a measurement.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
 use super::variant::Variant;
@@ -19,6 +20,8 @@ pub struct Bench {
     pub on_host: bool,
     /// Bytes of host memory.
     pub memory: u64,
+    /// Whether a trial was left out for its size.
+    pub met_memory_limit: Cell<bool>,
     pub trials: usize,
     pub gaps: Vec<String>,
 }
@@ -81,6 +84,7 @@ impl<'a> Lab<'a> {
     pub fn inputs(&self, variant: &Variant) -> Option<Tensors<'static>> {
         let (case, base) = (&variant.case, &self.base.case);
         if !self.bench.fits(case) {
+            self.bench.met_memory_limit.set(true);
             return None;
         }
         let same_draws = !self.base.is_real()

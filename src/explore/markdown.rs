@@ -1,12 +1,8 @@
-//! An exploration as Markdown, and the bug report of one fault.
+//! An exploration as Markdown.
 
-use super::model::{Exploration, Fault, Repro};
-use super::repro::{BUNDLE, CONFIG};
+use super::model::Exploration;
 use super::words;
-use crate::report::Environment;
 use crate::report::markdown::Page;
-use crate::report::words::machine;
-use crate::text::{self, count, rough};
 
 pub fn exploration(exploration: &Exploration) -> String {
     let mut page = Page::new(&words::outcome(exploration));
@@ -27,66 +23,4 @@ pub fn exploration(exploration: &Exploration) -> String {
     }
     page.section("Left out", exploration.left_out.clone());
     page.finish()
-}
-
-/// `has` says whether the config and the bundle lie beside it.
-pub(super) fn bug_report(
-    environment: &Environment,
-    fault: &Fault,
-    repro: &Repro,
-    has: [bool; 2],
-) -> String {
-    let result = &repro.result;
-    let code = |words: &str| format!("`{}`", text::printable(words).replace('`', "'"));
-    let mut lines = vec![
-        format!("# {} gives wrong results in {} {}\n", code(&result.mode), result.op, result.pass),
-        format!(
-            "On {} it is **{}** against an f64 reference that is computed from the same inputs.\n",
-            count(repro.elements, "element"),
-            result.verdict
-        ),
-        format!("- Case: {}", code(&result.case)),
-        format!("- Cause: {}. {}", fault.cause.title(), fault.evidence),
-        format!("- The cause was measured on {}", code(&fault.case)),
-        format!("- Environment: {}", code(&machine(environment))),
-    ];
-    let facts = [
-        ("Compute capability", environment.compute_capability.clone()),
-        ("CUDA", environment.cuda.clone()),
-        ("bnaudit", Some(environment.bnaudit.clone())),
-        ("Kernels", Some(result.kernels.join(", "))),
-        ("Declared notes", Some(result.notes.join(", "))),
-        ("Fault", result.reason.clone()),
-        ("cuDNN's overflow flag", result.overflow_flag.map(|flag| flag.to_string())),
-    ];
-    let facts = facts
-        .into_iter()
-        .filter_map(|(label, fact)| Some((label, fact.filter(|f| !f.is_empty())?)));
-    lines.extend(facts.map(|(label, fact)| format!("- {label}: {}", code(&fact))));
-
-    lines.push("\n## Expected and actual\n".into());
-    lines.push("| Output | Verdict | Relative error | Error / budget | Worst element | Expected | Actual |".into());
-    lines.push("|---|---|---|---|---|---|---|".into());
-    for output in &result.outputs {
-        let element = output.worst_element.as_ref().map_or("| |".to_owned(), |element| {
-            format!("{:?} | {:.8e} | {:.8e}", element.index, element.expected.0, element.actual.0)
-        });
-        let (error, ratio) = (rough(output.relative_error.0), rough(output.budget_ratio.0));
-        lines.push(format!(
-            "| {} | {} | {error} | {ratio} | {element} |",
-            output.name, output.verdict
-        ));
-    }
-    lines.push("\nThe budget is the error that honest rounding explains. Sound modes stay within 4 times it.".into());
-
-    lines.push("\n## To reproduce\n\n```sh".into());
-    lines.extend(repro.command.clone().filter(|_| result.backend() != "user"));
-    lines.extend(has[0].then(|| format!("bnaudit run --config {CONFIG} --fail-on degraded")));
-    lines.extend(has[1].then(|| format!("bnaudit check {BUNDLE}")));
-    lines.push("```\n".into());
-    lines.push(match has[1] {
-        true => format!("`{BUNDLE}` holds the inputs and the wrong outputs, in N, C, ... order. Checking it needs no GPU.\n"),
-        false => "There is no bundle, since stored tensors alone do not show this fault.\n".into(),
-    });
-    lines.join("\n")
 }

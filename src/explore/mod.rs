@@ -1,6 +1,7 @@
 //! Where a mode stops being sound, why, and its smallest failing case.
 
 mod axis;
+mod bug_report;
 mod cause;
 mod envelope;
 mod files;
@@ -12,6 +13,7 @@ mod plan;
 mod repro;
 mod shrink;
 mod study;
+mod terminal;
 mod variant;
 pub mod words;
 
@@ -20,6 +22,7 @@ use std::time::Instant;
 pub use model::*;
 pub use plan::{Plan, Subject};
 pub use repro::Files;
+pub use terminal::summary;
 
 use crate::audit::{self, Target};
 use crate::backends::Settings;
@@ -90,7 +93,8 @@ impl Explorer {
         auditor.compile(suite.entries.iter().map(|entry| &entry.case))?;
         let environment = self.target.environment(&auditor.facts, exploration.environment.clone());
         let on_host = self.target.gpu.is_none();
-        let mut bench = Bench { auditor, on_host, memory: self.memory, trials: 0, gaps };
+        let (memory, met_memory_limit) = (self.memory, Default::default());
+        let mut bench = Bench { auditor, on_host, memory, met_memory_limit, trials: 0, gaps };
         let mut workshop = Workshop::new(suite, &environment, self.with_files);
         for subject in subjects {
             let study = self.study(subject, &mut bench, &mut workshop, *limit);
@@ -112,6 +116,21 @@ impl Explorer {
             }
         }
         let files = workshop.finish();
+        if bench.gaps.is_empty() {
+            let ran = || exploration.studies.iter().flat_map(|study| &study.modes);
+            let unmatched = patterns
+                .iter()
+                .find(|p| p.contains(['*', '?']) && !ran().any(|mode| text::glob(p, &mode.mode)));
+            bench.gaps.extend(
+                unmatched.map(|p| format!("no mode that ran matches {}", text::excerpt(p))),
+            );
+        }
+        if bench.met_memory_limit.get() {
+            let limit = text::bytes(self.memory);
+            exploration
+                .left_out
+                .push(format!("trials that need more than the --memory of {limit}"));
+        }
 
         exploration.environment =
             Environment { libraries: bench.auditor.facts.libraries, ..environment };

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use super::bug_report::bug_report;
 use super::lab::Lab;
 use super::model::{Fault, Repro};
 use super::variant::Variant;
-use super::{files, markdown, shrink};
+use super::{files, shrink};
 use crate::config::Suite;
-use crate::report::words::rerun;
+use crate::report::rerun::rerun;
 use crate::report::{Environment, ModeResult};
 
 pub const CONFIG: &str = "case.toml";
@@ -70,7 +71,7 @@ impl<'a> Workshop<'a> {
         }
         let names: Vec<_> = contents.iter().map(|file| file.0.as_path()).collect();
         let has = [names.contains(&Path::new(CONFIG)), bundle.is_some()];
-        let report = markdown::bug_report(self.environment, fault, &repro, has);
+        let report = bug_report(self.environment, fault, &repro, has);
         contents.push((BUG_REPORT.into(), report.into_bytes()));
         contents.extend(bundle.map(|bytes| (BUNDLE.into(), bytes)));
 

@@ -2,12 +2,13 @@
 
 use super::model::{Curve, Exploration, Fault, Profile, Span, Study, Sweep};
 use crate::report::Verdict;
+use crate::report::groups::group_by;
 use crate::report::words::{self, some_of};
 use crate::text::{self, count, thousands};
 
 /// A swept value, to three digits, or a length in full.
 pub fn value(value: f64) -> String {
-    text::exact(format!("{value:.2e}").parse().unwrap_or(value))
+    text::exact(text::three_digits(value))
 }
 
 fn place(sweep: &Sweep, curve: &Curve, at: f64) -> String {
@@ -100,7 +101,7 @@ pub fn operand_bits(study: &Study) -> Vec<String> {
         let modes: Vec<_> = group.iter().map(|entry| entry.1).collect();
         format!("Operands rounded to {} significant bits: {}.", group[0].0, some_of(&modes, 3))
     };
-    words::group_by(measured, |entry| entry.0).into_iter().map(line).collect()
+    group_by(measured, |entry| entry.0).into_iter().map(line).collect()
 }
 
 /// The modes of a study that were not swept.
@@ -165,29 +166,4 @@ pub fn details(study: &Study, profile: &Profile) -> Vec<(String, String)> {
         profile.contradictions.iter().map(|line| ("against its notes".to_owned(), line.clone())),
     );
     lines
-}
-
-/// For the terminal.
-pub fn summary(exploration: &Exploration) -> String {
-    let mut lines = vec![headline(exploration)];
-    for study in &exploration.studies {
-        lines.extend([String::new(), study.case.clone()]);
-        let (explored, others): (Vec<_>, Vec<_>) = suspects(study)
-            .partition(|profile| profile.explored || profile.verdict == Verdict::Crashed);
-        for profile in explored {
-            lines.extend([String::new(), format!("{}: {}", profile.mode, charge(profile))]);
-            let rows = details(study, profile).into_iter().map(<[String; 2]>::from).collect();
-            lines.extend(words::aligned(rows).iter().map(|line| line.trim_end().to_owned()));
-        }
-        lines.push(String::new());
-        let others: Vec<_> = others.iter().map(|p| format!("{} ({})", p.mode, p.verdict)).collect();
-        lines.extend((!others.is_empty()).then(|| format!("Not swept: {}.", some_of(&others, 4))));
-        lines.extend(operand_bits(study));
-        lines.push(advice(study));
-    }
-    lines.push(String::new());
-    lines.extend(exploration.left_out.iter().map(|line| format!("Left out: {line}")));
-    lines.extend(exploration.incomplete.iter().map(|line| format!("Incomplete: {line}")));
-    lines.push(outcome(exploration));
-    lines.iter().map(|line| text::printable(line) + "\n").collect()
 }

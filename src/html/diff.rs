@@ -1,13 +1,14 @@
 //! The page of `diff` and `gate`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value as Json, json};
 
 use super::table::Table;
 use crate::diff::overview::{self, Group};
 use crate::diff::{Change, Diff, Kind};
-use crate::report::words::{group_by, machine};
+use crate::report::groups::group_by;
+use crate::report::words::machine;
 use crate::text::thousands;
 
 pub fn diff(diff: &Diff) -> Result<String, String> {
@@ -46,16 +47,25 @@ fn row(kind: Kind, group: &Group) -> Json {
 /// Every changed result under its most telling change, then the unchanged ones.
 fn table(diff: &Diff) -> Json {
     let (mut table, mut changed) = (Table::default(), HashSet::new());
+    let mut cases: HashMap<&str, Vec<_>> = HashMap::new();
+    for result in diff.pairs.iter().map(|pair| pair.new.result) {
+        cases.entry(&result.case).or_default().push(result);
+    }
+    let beside = |case: &str| cases.get(case).map_or(&[][..], Vec::as_slice);
     for changes in group_by(diff.changes.iter(), |change| (change.case, change.mode)) {
         let Change { kind, case, mode, old, new, .. } = *changes[0];
         let details: Vec<_> = changes.iter().map(|change| change.detail.as_str()).collect();
-        table.push(if new.is_some() { diff.new } else { diff.old }, changes[0].subject());
+        table.push(
+            if new.is_some() { diff.new } else { diff.old },
+            changes[0].subject(),
+            beside(case),
+        );
         table.compare(Some(kind), &details.join("; "), [old, new]);
         changed.insert((case, mode));
     }
     for pair in &diff.pairs {
         if !changed.contains(&(pair.new.result.case.as_str(), pair.new.mode)) {
-            table.push(diff.new, pair.new.result);
+            table.push(diff.new, pair.new.result, beside(&pair.new.result.case));
             table.compare(pair.kind, "", [Some(pair.old), Some(pair.new)]);
         }
     }

@@ -14,8 +14,9 @@ const MOST_PANELS: usize = 4;
 
 pub fn exploration(exploration: &Exploration) -> Result<String, String> {
     let mut table = Table::default();
-    for result in exploration.studies.iter().flat_map(|study| &study.results) {
-        table.push(&exploration.environment, result);
+    for study in &exploration.studies {
+        let case: Vec<_> = study.results.iter().collect();
+        case.iter().for_each(|result| table.push(&exploration.environment, result, &case));
     }
     let breaks = exploration.studies.iter().any(|study| words::suspects(study).next().is_some());
     let tone = match (exploration.complete, breaks) {

@@ -9,8 +9,8 @@ use crate::report::{Report, overview};
 
 pub fn report(report: &Report) -> Result<String, String> {
     let (environment, mut table) = (&report.environment, Table::default());
-    for result in report.results.iter().filter(|result| !result.control) {
-        table.push(environment, result);
+    for case in report.cases() {
+        case.iter().for_each(|result| table.push(environment, result, &case));
     }
     let groups = findings::groups(report);
     let sections = groups.chunk_by(|a, b| a.section == b.section).map(|groups| {

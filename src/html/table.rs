@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use serde_json::{Value as Json, json};
 
 use crate::diff::{Kind, Side};
-use crate::report::words::rerun;
+use crate::report::findings::Finding;
+use crate::report::rerun::rerun;
 use crate::report::{Arithmetic, Environment, ModeResult, Number};
 
 #[derive(Default)]
@@ -17,7 +18,7 @@ pub struct Table {
 
 /// To three digits, which halves the page.
 fn short(number: Number) -> Number {
-    Number(format!("{:.2e}", number.0).parse().unwrap_or(number.0))
+    Number(crate::text::three_digits(number.0))
 }
 
 impl Table {
@@ -29,8 +30,8 @@ impl Table {
         })
     }
 
-    /// Adds a row, in the order that `decode` in `results.js` takes it.
-    pub fn push(&mut self, environment: &Environment, result: &ModeResult) {
+    /// Adds a row, in the order that `decode` in `results.js` takes it. `case` are its case's results.
+    pub fn push(&mut self, environment: &Environment, result: &ModeResult, case: &[&ModeResult]) {
         let command = rerun(environment, result);
         // The part before `--modes` is the same for a whole case.
         let (head, tail) = command.split_at(command.rfind(" --modes ").unwrap_or(0));
@@ -57,7 +58,7 @@ impl Table {
             tail,
         ]
         .map(|text| self.text(text));
-        let facts: Vec<_> = facts(result).iter().map(|fact| self.text(fact)).collect();
+        let facts: Vec<_> = facts(result, case).iter().map(|fact| self.text(fact)).collect();
         self.rows.push(json!([
             texts,
             facts,
@@ -85,11 +86,12 @@ impl Table {
     }
 }
 
-fn facts(result: &ModeResult) -> Vec<String> {
+fn facts(result: &ModeResult, case: &[&ModeResult]) -> Vec<String> {
     let labelled =
         |label: &str, value: &str| (!value.is_empty()).then(|| format!("{label}: {value}"));
     let flagged = |holds: bool, fact: &str| holds.then(|| fact.to_owned());
     let facts = [
+        result.is_finding().then(|| Finding::new(result, case).remedy()).flatten(),
         result.reason.clone(),
         labelled("Waived", result.waived.as_deref().unwrap_or_default()),
         flagged(result.default_pick, "cuDNN's default pick"),

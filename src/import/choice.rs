@@ -3,7 +3,7 @@
 //! The log does not mark trials, but their order does. A tuner runs each candidate the same few
 //! times in a row, and then comes back to the winner.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Runs that are kept in order. Later calls are added to their mode's last run.
 const RUNS: usize = 2048;
@@ -31,6 +31,8 @@ pub struct Choice {
     /// Calls by mode, trials left out. Empty if the log ends before the tuner has chosen.
     pub used: BTreeMap<String, u64>,
     pub trials: u64,
+    /// Every mode that ran.
+    pub candidates: BTreeSet<String>,
 }
 
 impl History {
@@ -51,6 +53,7 @@ impl History {
 
     pub fn add_to(&self, choice: &mut Choice) {
         let trial = self.trial_length();
+        choice.candidates.extend(self.modes.iter().cloned());
         for (index, run) in self.runs.iter().enumerate() {
             let real = trial.map_or(run.calls, |trial| self.real_calls(index, trial));
             choice.trials += run.calls - real;
@@ -65,6 +68,13 @@ impl History {
         let mut counts = BTreeMap::<u64, usize>::new();
         for run in self.runs.split_last()?.1 {
             *counts.entry(run.calls).or_default() += 1;
+        }
+        // Layers of one shape take their turns in every step, while a tuner ends with its winner.
+        let period = self.modes.len();
+        let repeats = |(a, b): (&Run, &Run)| (a.mode, a.calls) == (b.mode, b.calls);
+        if self.runs.len() >= 2 * period && self.runs.iter().zip(&self.runs[period..]).all(repeats)
+        {
+            return None;
         }
         let commonest = counts.into_iter().max_by_key(|&(_, count)| count)?.0;
         (self.modes.len() >= FEWEST_CANDIDATES).then_some(commonest)
@@ -110,7 +120,8 @@ mod tests {
             ("aabbccccc", "c3", 6, "the last candidate wins"),
             ("abca", "a1", 3, "one call a trial"),
             ("aabbccbbbbaabbccaaa", "a3b4", 12, "tuned twice"),
-            ("abcabcabcabc", "a2b2c2", 6, "three layers of one shape"),
+            ("abcabc", "a2b2c2", 0, "two steps of three layers of one shape"),
+            ("abcabcabcabc", "a4b4c4", 0, "four steps"),
             ("aabbccd", "", 7, "cut off within a trial"),
             ("aabbccdd", "", 8, "cut off after a trial"),
             ("abcdd", "", 5, "cut off after the warm-ups and one trial"),

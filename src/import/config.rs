@@ -53,7 +53,10 @@ impl Config {
             notes.push(format!("autotuning: {} not counted as use", count(trials, "trial call")));
         }
         for block in blocks.iter().filter(|block| block.choice.used.is_empty()) {
-            notes.push(format!("final choice unknown, the log ends in its trials: {}", block.case));
+            notes.push(format!(
+                "final choice unknown, so every trial counts as used: {}",
+                block.case
+            ));
         }
         notes.extend(listed("approximated", &job.approximated));
         notes.extend(listed("not audited", &job.not_audited));
@@ -146,7 +149,10 @@ fn table(Block { case, choice }: &Block) -> Map<String, Value> {
             None => table.insert(key, value),
         };
     }
-    if !choice.used.is_empty() {
+    if choice.used.is_empty() {
+        // Any of them may be the choice, so `--fail-scope used` must answer for all.
+        table.insert("used".into(), choice.candidates.iter().cloned().collect());
+    } else {
         table.insert("used".into(), choice.used.keys().cloned().collect());
         table.insert("calls".into(), choice.used.values().sum::<u64>().into());
     }

@@ -85,6 +85,13 @@ impl Expected {
         }
     }
 
+    /// The same with TF32's factor in its budgets.
+    pub fn for_tf32(&self) -> Self {
+        let mut widened = Self { tf32_gain: 1.0, ..self.clone() };
+        widened.arithmetic.iter_mut().for_each(|budget| *budget *= self.tf32_gain);
+        widened
+    }
+
     /// The fold of `value` and `arithmetic` themselves.
     pub fn held_fold(&self) -> Fold {
         held_fold(self.fold, self.lanes.as_deref())

@@ -35,6 +35,8 @@ pub trait Check: Send + Sync {
 pub struct Judge {
     pub inputs: Tensors<'static>,
     yardsticks: Vec<Yardstick>,
+    /// For modes that declare TF32, where a factor on the budget will not do.
+    tf32_yardsticks: Option<Vec<Yardstick>>,
     check: Option<Box<dyn Check>>,
 }
 
@@ -55,10 +57,16 @@ impl Judge {
             Reference::Check(check) => (Vec::new(), Some(check)),
         };
         values.retain(|expected| region.wants(expected.name));
-        for expected in &mut values {
-            blend(case, &inputs, expected)?;
-        }
-        Ok(Self { inputs, yardsticks: values.into_iter().map(Yardstick::new).collect(), check })
+        let prepare = |mut expected: Expected| {
+            blend(case, &inputs, &mut expected).map(|()| Yardstick::new(expected))
+        };
+        // TF32 rounds the operands of the products, but not the old output that is blended in.
+        let is_mixed = case.blend != Blend::NONE && values.iter().any(|e| e.tf32_gain != 1.0);
+        let widened = || values.iter().map(Expected::for_tf32).map(prepare).collect();
+        let tf32_yardsticks: Option<Result<_, String>> = is_mixed.then(widened);
+        let tf32_yardsticks = tf32_yardsticks.transpose()?;
+        let yardsticks = values.into_iter().map(prepare).collect::<Result<_, _>>()?;
+        Ok(Self { inputs, yardsticks, tf32_yardsticks, check })
     }
 
     /// The references of the outputs that have a fixed answer.
@@ -72,9 +80,10 @@ impl Judge {
         outputs: &Tensors,
         arithmetic: Arithmetic,
     ) -> Result<Vec<OutputResult>, String> {
+        let widened = self.tf32_yardsticks.as_ref().filter(|_| arithmetic == Arithmetic::Tf32);
         match &self.check {
             Some(check) => check.judge(&self.inputs, outputs),
-            None => (self.yardsticks.iter())
+            None => (widened.unwrap_or(&self.yardsticks).iter())
                 .map(|yardstick| {
                     yardstick.judge(outputs.need(yardstick.expected.name)?, arithmetic)
                 })

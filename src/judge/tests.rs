@@ -173,3 +173,20 @@ fn references_and_measurements_do_not_depend_on_the_thread_count() {
         assert!(with(1) == with(7), "{id}");
     }
 }
+
+#[test]
+fn tf32_does_not_widen_the_budget_of_a_blended_old_output() {
+    let id = "op=conv,shape=1x64x4x4,filter=2x64x3x3,beta=1,x.std=1e-4";
+    let case: Case = id.parse().unwrap();
+    let judge = Judge::new(&case, case.make_inputs(&Tensors::default()).unwrap()).unwrap();
+    let y = judge.expected().next().unwrap();
+    let verdict = |error: f64, arithmetic| {
+        let mut outputs = Tensors::default();
+        outputs.insert("y", Tensor::from_fn(Dtype::F32, &y.shape, |i| y.value[i] + error));
+        judge.judge(&outputs, arithmetic).unwrap()[0].verdict
+    };
+    // The products sum to about 2e-4, and the old output is about 1.
+    assert_eq!(verdict(5e-7, Arithmetic::Native), Verdict::Degraded);
+    assert_eq!(verdict(5e-7, Arithmetic::Tf32), Verdict::Ok);
+    assert_eq!(verdict(2e-5, Arithmetic::Tf32), Verdict::Degraded);
+}

@@ -134,6 +134,7 @@ impl Policy {
     /// Marks the findings that a waiver covers, and unmarks all others.
     pub fn apply(&self, report: &mut Report) {
         report.environment.threshold = self.threshold;
+        report.environment.waivers.clone_from(&self.waivers);
         let live = self.live_waivers(report.environment.cudnn.as_deref());
         for result in &mut report.results {
             let waiver = live.iter().find(|waiver| result.is_finding() && waiver.covers(result));

@@ -1,18 +1,16 @@
 //! Waivers: known faults that stay visible and do not fail.
 
 use std::fmt;
-use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
-use serde_json::Value;
 
 use super::date::Date;
 use super::version::{Version, VersionRange};
-use crate::error::{Error, Result};
-use crate::report::{ModeResult, Report, Verdict};
+use crate::case::Case;
+use crate::report::{ModeResult, Verdict};
 use crate::tensor::{Dtype, Layout};
-use crate::{config, text};
+use crate::text;
 
 /// A known fault that does not fail. It covers findings, crashes and regressions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -63,45 +61,7 @@ fn filled<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error
     }
 }
 
-const KEYS: [&str; 7] = ["mode", "case", "reason", "cudnn", "expires", "up_to", "default_pick"];
-
 impl Waiver {
-    /// Reads the `waivers` of a TOML or JSON file, which may be a whole config.
-    pub fn load(path: &Path) -> Result<Vec<Self>> {
-        let source = config::read_text(path)?;
-        let file: Value = if source.trim_start().starts_with('{') {
-            serde_json::from_str(&source).map_err(|e| Error::in_file(path, e))?
-        } else {
-            from_toml(toml::from_str(&source).map_err(|e| Error::in_file(path, e))?)
-        };
-        Self::listed_in(&file).map_err(|cause| Error::in_file(path, cause))
-    }
-
-    /// The waivers in the config of the report that was read from `path`.
-    pub fn stored_in(report: &Report, path: &Path) -> Result<Vec<Self>> {
-        let config = report.environment.config.as_ref().filter(|c| c.get("waivers").is_some());
-        let waivers = config.map_or(Ok(Vec::new()), Self::listed_in);
-        waivers.map_err(|cause| Error::in_file(path, cause))
-    }
-
-    fn listed_in(file: &Value) -> Result<Vec<Self>, String> {
-        let entries = match file.get("waivers") {
-            Some(Value::Array(entries)) => entries.as_slice(),
-            Some(one) => std::slice::from_ref(one),
-            None if file.as_object().is_some_and(|keys| keys.is_empty()) => &[],
-            None => return Err("has no `waivers`. Start each one with [[waivers]]".into()),
-        };
-        let parse = |(i, entry): (usize, &Value)| {
-            let mut keys = entry.as_object().into_iter().flat_map(|table| table.keys());
-            let parsed = match keys.find(|key| !KEYS.contains(&key.as_str())) {
-                Some(key) => Err(text::unknown("key", key, &KEYS)),
-                None => serde_path_to_error::deserialize(entry).map_err(|e| e.to_string()),
-            };
-            parsed.map_err(|cause| format!("waiver {}: {cause}", i + 1))
-        };
-        entries.iter().enumerate().map(parse).collect()
-    }
-
     /// Its last day, if that has passed.
     pub(super) fn expired(&self, today: Date) -> Option<Date> {
         self.expires.filter(|&last| last < today)
@@ -137,7 +97,9 @@ impl Waiver {
         let pair_matches = |pair: &str| {
             pair.split_once('=').is_some_and(|(key, pattern)| {
                 let key = key.trim().to_lowercase();
+                let is_drawn_otherwise = key == "inputs" && value(&key).is_none();
                 value(&key).is_some_and(|value| text::glob(&spelt_as_in_ids(&key, pattern), value))
+                    || !is_drawn_otherwise && Case::id_has(&result.case, &key, pattern)
             })
         };
         self.case.trim_end_matches(',').split(',').all(pair_matches)
@@ -160,15 +122,5 @@ impl fmt::Display for Waiver {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "for {}", text::excerpt(&self.mode))?;
         if self.case == "*" { Ok(()) } else { write!(f, " on {}", text::excerpt(&self.case)) }
-    }
-}
-
-/// TOML's dates become strings.
-fn from_toml(value: toml::Value) -> Value {
-    match value {
-        toml::Value::Datetime(date) => date.to_string().into(),
-        toml::Value::Array(items) => items.into_iter().map(from_toml).collect(),
-        toml::Value::Table(table) => table.into_iter().map(|(k, v)| (k, from_toml(v))).collect(),
-        plain => serde_json::to_value(plain).unwrap_or_default(),
     }
 }

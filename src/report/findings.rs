@@ -3,7 +3,8 @@
 use std::cmp::Ordering;
 use std::collections::HashMap;
 
-use super::words::{self, group_by, tally};
+use super::groups::{group_by, tally};
+use super::words::{self};
 use super::{Arithmetic, ModeResult, OutputResult, Report, Verdict};
 use crate::judge::SLICE_LIMIT;
 use crate::text::{count, rough, thousands};

@@ -1,6 +1,7 @@
 //! JUnit XML: a test per result, and one for the audit's completeness.
 
 use super::findings::Finding;
+use super::rerun::rerun;
 use super::{ModeResult, Report, Verdict, words};
 use crate::text;
 
@@ -83,7 +84,7 @@ fn test<'a>(report: &Report, result: &'a ModeResult, case: &[&ModeResult]) -> Te
         }
         lines.push(message);
         lines.extend(finding.remedy());
-        lines.push(words::rerun(&report.environment, result));
+        lines.push(rerun(&report.environment, result));
     } else if result.verdict != Verdict::Ok {
         let reason = result.reason.as_deref().unwrap_or("no reason given");
         status = Status::Skipped(format!("{}: {reason}", result.verdict));

@@ -1,17 +1,20 @@
 //! Reading a JSON report, however it was saved.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::{Report, SCHEMA};
 use crate::error::{Error, Result};
 use crate::limits::REPORT_BYTES;
 use crate::text;
 
+/// Bytes that are looked at before the rest is read.
+const OPENING: u64 = 16 << 20;
 const FIX: &str = "Give a .json or .json.gz file that `bnaudit run --out` wrote";
 
 impl Report {
@@ -62,23 +65,43 @@ fn read(path: &Path) -> Result<Vec<u8>, String> {
     if size > REPORT_BYTES {
         return Err(too_large());
     }
-    let mut file = BufReader::new(file);
-    let gzip = file.fill_buf().map_err(unreadable)?.starts_with(&[0x1f, 0x8b]);
+    // Small, so that the position in the file is close to what has been decompressed.
+    let mut reader = BufReader::with_capacity(1024, &file);
+    let gzip = reader.fill_buf().map_err(unreadable)?.starts_with(&[0x1f, 0x8b]);
     let source: Box<dyn Read> =
-        if gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+        if gzip { Box::new(MultiGzDecoder::new(reader)) } else { Box::new(reader) };
     let mut source = source.take(REPORT_BYTES + 1);
 
-    // Whatever does not open like JSON is refused before the bulk of it is read.
-    const OPENING: u64 = 4096;
+    // What the opening gives away is refused before the bulk is read.
     let mut raw = Vec::new();
     source.by_ref().take(OPENING).read_to_end(&mut raw).map_err(unreadable)?;
     if !raw.contains(&b'{') {
         let what = if raw.is_empty() { "is empty" } else { "is not JSON" };
         return Err(format!("{what}. {FIX}"));
     }
+    if raw.len() as u64 == OPENING {
+        check_opening(&raw)?;
+        // The rate of compression so far tells the size, to within a wide margin.
+        let consumed = (&file).stream_position().unwrap_or(size).max(1);
+        if size * OPENING / consumed > REPORT_BYTES * 5 / 4 {
+            return Err(too_large());
+        }
+    }
     raw.reserve(size as usize);
     source.read_to_end(&mut raw).map_err(unreadable)?;
     if raw.len() as u64 > REPORT_BYTES { Err(too_large()) } else { Ok(raw) }
+}
+
+/// Refuses what cannot be the start of a JSON document.
+fn check_opening(raw: &[u8]) -> Result<(), String> {
+    // A cut within a character is no fault of the file's.
+    let cuts = (0..4).map(|short| text::decode(raw[..raw.len() - short].to_vec()));
+    let opening = cuts.into_iter().find_map(Result::ok).ok_or(format!("is not text. {FIX}"))?;
+    match serde_json::from_str::<IgnoredAny>(opening.trim_end_matches(|c| c != ',')) {
+        Err(error) if !error.is_eof() => Err(format!("is not JSON: {error}. {FIX}")),
+        _ if !opening.contains(',') => Err(format!("is not a bnaudit report. {FIX}")),
+        _ => Ok(()),
+    }
 }
 
 #[cfg(test)]
@@ -106,7 +129,7 @@ mod tests {
             assert!(same.changes.iter().all(|change| change.kind == Kind::StillFlagged));
 
             let changed = Diff::new(&original, &report, &policy, diff::DEFAULT_FACTOR);
-            for format in [Format::Csv, Format::Markdown, Format::Junit] {
+            for format in [Format::Csv, Format::Markdown, Format::Junit, Format::Html] {
                 format.render(&report).and(format.render(&changed)).unwrap();
             }
             let plan = Plan::new(&report, ModeResult::is_finding, 0..1);

@@ -1,7 +1,8 @@
 //! Markdown, short enough for a pull request comment or a job summary.
 
 use super::findings::{self, Section};
-use super::words::{self, first_lines, some_of};
+use super::rerun::rerun;
+use super::words::{first_lines, some_of};
 use super::{Report, overview};
 use crate::text::{self, count};
 
@@ -119,7 +120,7 @@ pub(super) fn report(report: &Report) -> String {
         let last = if section == Section::Waived { "Waived because" } else { "Instead" };
         page.table(["Verdict", "Mode", "Where", "Inputs", "Worst case", last], rows, MOST_ROWS);
         let groups = groups.iter().take(MOST_ROWS);
-        page.commands(groups.map(|group| words::rerun(&report.environment, group.worst().result)));
+        page.commands(groups.map(|group| rerun(&report.environment, group.worst().result)));
     }
     page.finish()
 }

@@ -1,10 +1,10 @@
 //! Shards -> the report that one run would have given.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use super::words::some_of;
-use super::{Environment, Report};
+use super::{Environment, ModeResult, Report};
 use crate::error::{Error, Result};
 use crate::text;
 
@@ -37,7 +37,11 @@ impl Report {
                 *whole.seconds.entry(phase).or_default() += seconds;
             }
             // Every shard repeats the controls, and a missed one is among its gaps.
-            whole.results.extend(shard.results.into_iter().filter(|result| !result.control));
+            let key = |result: &ModeResult| (result.case.clone(), result.mode.clone());
+            let known: HashSet<_> =
+                whole.results.iter().filter(|result| result.control).map(key).collect();
+            let is_new = |result: &ModeResult| !result.control || !known.contains(&key(result));
+            whole.results.extend(shard.results.into_iter().filter(is_new));
         }
         if whole.incomplete.is_empty() {
             whole.incomplete = whole.unmatched_patterns();
@@ -122,6 +126,7 @@ fn identity(environment: &Environment) -> Vec<(String, String)> {
         ("--case", format!("{:?}", e.cases)),
         ("--errata", known(&e.errata)),
         ("--fail-on or --fail-scope", format!("{:?}", e.threshold)),
+        ("waivers", format!("{:?}", e.waivers)),
         ("config", known(&e.config.as_ref().map(ToString::to_string))),
     ];
     (fixed.into_iter().chain(e.nvrtc.clone().map(|version| ("NVRTC", version))))

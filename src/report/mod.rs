@@ -3,6 +3,7 @@
 pub mod csv;
 pub mod findings;
 mod format;
+pub mod groups;
 pub mod junit;
 mod load;
 pub mod markdown;
@@ -11,6 +12,7 @@ mod model;
 mod number;
 pub mod overview;
 mod query;
+pub mod rerun;
 mod selection;
 mod terminal;
 pub mod words;

@@ -85,6 +85,9 @@ pub struct Environment {
     /// The `--fail-on` and `--fail-scope` of the run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub threshold: crate::policy::Threshold,
+    /// The waivers of the run, from its config and from `--waivers`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waivers: Vec<crate::policy::Waiver>,
     /// The config with its defaults filled in. It is a valid JSON config.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config: Option<serde_json::Value>,
@@ -197,6 +200,9 @@ pub struct ModeResult {
     pub inputs_digest: String,
     pub op: String,
     pub pass: String,
+    /// The dtype of a bundle that `bnaudit check` judged. A case id holds its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dtype: Option<String>,
     /// `backend/name`.
     pub mode: String,
     /// Whether the mode is wrong on purpose.

@@ -1,6 +1,7 @@
 //! What a report says besides its findings: what ran, what did not and why, and the outcome.
 
-use super::words::{self, some_of, tally};
+use super::groups::tally;
+use super::words::{self, some_of};
 use super::{ModeResult, Report, Verdict};
 use crate::error::Exit;
 use crate::policy::{Scope, Threshold};
@@ -32,6 +33,7 @@ pub fn facts(report: &Report) -> Vec<(&'static str, String)> {
         ("Unsupported", not_run(report, Verdict::Unsupported)),
         ("Skipped", not_run(report, Verdict::Skipped)),
         ("Not judged", wanted_in_vain(report)),
+        ("Left out", outputs_left_out(report)),
         ("Sampled", sampled(report)),
         ("Waived", waived(report)),
     ];
@@ -94,6 +96,24 @@ fn wanted_in_vain(report: &Report) -> Option<String> {
     let modes: Vec<_> =
         modes.iter().map(|(mode, n)| format!("{mode} ({})", count(*n, "case"))).collect();
     (!modes.is_empty()).then(|| format!("modes that your job used: {}", some_of(&modes, 2)))
+}
+
+/// What results that have a verdict do not vouch for.
+fn outputs_left_out(report: &Report) -> Option<String> {
+    let judged = audited(report).filter(|result| result.verdict.is_judged());
+    let outputs = judged.flat_map(|result| &result.outputs);
+    let refused = outputs.clone().filter(|output| output.verdict == Verdict::Unsupported);
+    let mut parts: Vec<_> = (tally(refused.map(|output| &output.name)).into_iter())
+        .map(|(name, n)| {
+            format!("{} in {}, which the library refuses", text::excerpt(name), count(n, "result"))
+        })
+        .collect();
+    let elements = outputs.fold(0u64, |sum, output| sum.saturating_add(output.unjudged));
+    parts.extend(
+        (elements > 0)
+            .then(|| format!("{} whose reference is NaN", count(elements as usize, "element"))),
+    );
+    (!parts.is_empty()).then(|| parts.join("; "))
 }
 
 fn sampled(report: &Report) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::words::group_by;
+use super::groups::group_by;
 use super::{ModeResult, Report};
 
 impl Report {

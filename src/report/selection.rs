@@ -22,10 +22,14 @@ impl Report {
         let modes: BTreeSet<&str> = cases.map(|result| result.mode.as_str()).collect();
         let flags = environment.modes.iter().map(|pattern| ("--modes", pattern.to_lowercase()));
         // Flags narrow a config on purpose, and one config may serve both the host and a GPU.
-        let is_whole = environment.modes.is_empty() && environment.cases.is_empty();
+        let lets_by = |own: &String| {
+            let flags = &environment.modes;
+            let is_selected = flags.is_empty() || flags.iter().any(|flag| text::glob(flag, own));
+            is_selected && environment.cases.is_empty()
+        };
         let on_host = environment.device == "host";
         let is_for_gpu = |p: &str| ["cudnn/", "custom/", "user/"].iter().any(|b| p.starts_with(b));
-        let configured = environment.config.iter().filter(|_| is_whole).flat_map(patterns_of);
+        let configured = environment.config.iter().flat_map(patterns_of).filter(lets_by);
         let configured = configured.filter(|pattern| !(on_host && is_for_gpu(pattern)));
         let asked: BTreeSet<_> = flags.chain(configured.map(|p| ("the config's", p))).collect();
         (asked.iter().filter(|(_, pattern)| !modes.iter().any(|mode| text::glob(pattern, mode))))

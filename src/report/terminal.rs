@@ -1,7 +1,9 @@
 //! The summary of a report, on one screen.
 
 use super::findings::{self, Group, Section};
-use super::words::{self, aligned, first_lines, some_of};
+use super::groups::group_by;
+use super::rerun::rerun_here;
+use super::words::{aligned, first_lines, some_of};
 use super::{Report, overview};
 use crate::policy::Policy;
 use crate::text::{self, count, rough};
@@ -73,7 +75,7 @@ fn body(report: &Report, room: usize) -> Vec<String> {
 fn allot(groups: &[Group], mut room: usize) -> Vec<Detail> {
     let kind = |group: &Group| (group.section, group.worst().result.op.clone());
     let mut queue = Vec::new();
-    for mut alike in words::group_by(0..groups.len(), |&i| kind(&groups[i])) {
+    for mut alike in group_by(0..groups.len(), |&i| kind(&groups[i])) {
         // After the worst, names that people know come before engine numbers.
         alike[1..].sort_by_key(|&i| groups[i].worst().result.is_engine());
         queue.extend(alike.into_iter().enumerate());
@@ -108,7 +110,7 @@ fn full(report: &Report, group: &Group) -> Vec<String> {
     let layer = worst.layer().map(|name| text::excerpt(name) + ": ").unwrap_or_default();
     let mut lines = vec![head, format!("      {layer}{}", worst.evidence())];
     lines.extend(worst.remedy().map(|remedy| format!("      {remedy}")));
-    lines.push(format!("      $ {}", words::rerun_here(&report.environment, worst.result)));
+    lines.push(format!("      $ {}", rerun_here(&report.environment, worst.result)));
     lines
 }
 

@@ -1,7 +1,7 @@
 //! Phrases that the formats share.
 
-use super::{Environment, Local, ModeResult};
-use crate::text::{self, thousands};
+use super::{Environment, ModeResult};
+use crate::text::thousands;
 
 /// The first `most` items, and how many more there are.
 pub fn some_of(items: &[impl AsRef<str>], most: usize) -> String {
@@ -19,29 +19,6 @@ pub fn first_lines(mut lines: Vec<String>, most: usize) -> Vec<String> {
         lines.push(format!("and {} more", thousands(rest)));
     }
     lines
-}
-
-/// Each distinct item with its number, the most frequent first, then in order of appearance.
-pub fn tally<T: std::hash::Hash + Eq + Clone>(items: impl Iterator<Item = T>) -> Vec<(T, usize)> {
-    let groups = group_by(items, T::clone).into_iter();
-    let mut counts: Vec<_> = groups.map(|group| (group[0].clone(), group.len())).collect();
-    counts.sort_by_key(|entry| std::cmp::Reverse(entry.1));
-    counts
-}
-
-/// Items with equal keys, in order of appearance. No group is empty.
-pub fn group_by<T, K: std::hash::Hash + Eq>(
-    items: impl Iterator<Item = T>,
-    key: impl Fn(&T) -> K,
-) -> Vec<Vec<T>> {
-    let mut places = std::collections::HashMap::new();
-    let mut groups: Vec<Vec<T>> = Vec::new();
-    for item in items {
-        let place = *places.entry(key(&item)).or_insert(groups.len());
-        groups.resize_with(groups.len().max(place + 1), Vec::new);
-        groups[place].push(item);
-    }
-    groups
 }
 
 pub fn duration(microseconds: f64) -> String {
@@ -87,46 +64,15 @@ pub fn machine(environment: &Environment) -> String {
     parts.join(", ")
 }
 
-/// A shell command that runs just this result again. It holds no path of this machine.
-pub fn rerun(environment: &Environment, result: &ModeResult) -> String {
-    command(environment, result, &Local::default())
-}
-
-/// The same for the terminal, with the library, GPU and files that were given.
-pub fn rerun_here(environment: &Environment, result: &ModeResult) -> String {
-    command(environment, result, &environment.local)
-}
-
-fn command(environment: &Environment, result: &ModeResult, local: &Local) -> String {
-    let path = local.bundles.get(&result.case).unwrap_or(&result.case);
-    let path = format!("{}{path}", if path.starts_with('-') { "./" } else { "" });
-    let mut words = vec!["bnaudit"];
-    if result.is_bundle() {
-        words.extend(["check", &path]);
-    } else {
-        words.push("run");
-        words.extend(local.flags.iter().map(String::as_str));
-        if environment.device == "host" {
-            words.extend(["--device", "host"]);
-        }
-        if result.has_real_tensors() || result.backend() == "user" {
-            words.extend(environment.source.iter().map(String::as_str));
-        }
-        words.extend(["--case", &result.case, "--modes", &result.mode]);
-    }
-    let numerics = environment.variables.get_key_value("NVIDIA_TF32_OVERRIDE");
-    let settings = numerics.map(|(name, value)| format!("{name}={}", text::shell_word(value)));
-    let words: Vec<_> =
-        settings.into_iter().chain(words.into_iter().map(text::shell_word)).collect();
-    text::printable(&words.join(" "))
-}
-
 /// Pads each column to its widest cell.
 pub fn aligned<const N: usize>(rows: Vec<[String; N]>) -> Vec<String> {
     let width = |i: usize| rows.iter().map(|row| row[i].chars().count()).max().unwrap_or(0);
     let widths: [usize; N] = std::array::from_fn(width);
     let line = |row: &[String; N]| {
-        row.iter().zip(widths).map(|(cell, width)| format!("  {cell:<width$}")).collect()
+        let pad = |(cell, width): (&String, usize)| {
+            format!("  {cell}{}", " ".repeat(width - cell.chars().count()))
+        };
+        row.iter().zip(widths).map(pad).collect()
     };
     rows.iter().map(line).collect()
 }

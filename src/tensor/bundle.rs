@@ -11,9 +11,6 @@ use super::{Dtype, Tensor, Tensors};
 use crate::error::{Error, Result};
 use crate::{limits, text};
 
-/// A bundle's header is a few hundred bytes a tensor.
-const HEADER_BYTES: u64 = 1 << 20;
-
 const DTYPES: [(Dtype, safetensors::Dtype); 4] = [
     (Dtype::F16, safetensors::Dtype::F16),
     (Dtype::Bf16, safetensors::Dtype::BF16),
@@ -56,7 +53,7 @@ impl Bundle {
         let mut length = [0; 8];
         file.read_exact(&mut length).map_err(|e| damaged(&e))?;
         let length = u64::from_le_bytes(length);
-        if length > HEADER_BYTES.min(size) {
+        if length > limits::BUNDLE_HEADER_BYTES.min(size) {
             return Err(damaged(&format!("it claims a header of {length} bytes")));
         }
         let mut header = vec![0; length as usize];

@@ -19,6 +19,11 @@ pub fn rough(value: f64) -> String {
     }
 }
 
+/// The nearest number that prints in three digits.
+pub fn three_digits(value: f64) -> f64 {
+    format!("{value:.2e}").parse().unwrap_or(value)
+}
+
 /// A size in binary units.
 pub fn bytes(count: u64) -> String {
     indicatif::HumanBytes(count).to_string()
@@ -35,10 +40,4 @@ pub fn thousands(n: usize) -> String {
 /// `1 case`, `2,000 cases`.
 pub fn count(n: usize, noun: &str) -> String {
     format!("{} {noun}{}", thousands(n), if n == 1 { "" } else { "s" })
-}
-
-/// The bytes in a line of a `/proc` file, such as `MemAvailable: 8 kB`.
-pub fn kibibytes(file: &str, key: &str) -> Option<u64> {
-    let line = file.lines().find_map(|line| line.strip_prefix(key))?;
-    line.trim().trim_end_matches(" kB").parse::<u64>().ok().map(|count| count << 10)
 }

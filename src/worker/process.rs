@@ -17,7 +17,7 @@ use super::tray::Tray;
 use crate::backends::{Attempt, Mode, Request, Run};
 use crate::case::Case;
 use crate::tensor::Tensors;
-use crate::{signals, text};
+use crate::{signals, system, text};
 
 /// How often a wait looks for an interruption.
 const TICK: Duration = Duration::from_millis(50);
@@ -163,9 +163,7 @@ impl Worker {
 
     /// The host memory that it keeps from case to case.
     pub fn held_bytes(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()));
-        let own = status.ok().and_then(|status| text::kibibytes(&status, "RssAnon:"));
-        own.unwrap_or(0) + self.tray.held_bytes() as u64
+        system::private_memory(self.child.id()).unwrap_or(0) + self.tray.held_bytes() as u64
     }
 }
 

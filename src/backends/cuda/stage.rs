@@ -28,6 +28,7 @@ pub struct Stage<'a> {
     is_timed: Cell<bool>,
     time_us: Cell<f64>,
     kernels: RefCell<Vec<String>>,
+    refused: RefCell<Vec<(String, String)>>,
     overflow_flag: Cell<Option<bool>>,
 }
 
@@ -59,6 +60,7 @@ impl<'a> Stage<'a> {
             is_timed: Cell::default(),
             time_us: Cell::default(),
             kernels: RefCell::default(),
+            refused: RefCell::default(),
             overflow_flag: Cell::default(),
         };
         stage.upload()?;
@@ -135,6 +137,11 @@ impl<'a> Stage<'a> {
         Ok(())
     }
 
+    /// Notes that the library does not compute this output, so that the others are judged alone.
+    pub fn refuse(&self, output: &str, reason: String) {
+        self.refused.borrow_mut().push((output.to_owned(), reason));
+    }
+
     pub fn note_overflow(&self, flag: bool) {
         self.overflow_flag.set(Some(flag || self.overflow_flag.get() == Some(true)));
     }
@@ -156,6 +163,7 @@ impl<'a> Stage<'a> {
             time_us: self.time_us.take(),
             kernels: self.kernels.take().iter().map(|symbol| trace::readable(symbol)).collect(),
             workspace_bytes: Some(self.workspace_bytes.take()),
+            refused: self.refused.take(),
             overflow_flag: self.overflow_flag.take(),
             ..Run::default()
         };

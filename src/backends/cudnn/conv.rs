@@ -130,12 +130,18 @@ pub fn apply_bias(handle: Handle, problem: &Conv, stage: &Stage) -> Attempt {
         return Ok(());
     }
     // The convolution has run, so to call it unsupported would let it pass unjudged.
-    stage.timed(|| queue_bias(handle, problem, stage)).map_err(|failure| match failure {
-        Failure::Unsupported(reason) => Failure::Broken(format!(
-            "cuDNN refuses the bias of this case ({reason}). Audit it with bias = false"
-        )),
+    match stage.timed(|| queue_bias(handle, problem, stage)) {
+        Err(Failure::Unsupported(reason)) if stage.case.pass == Pass::Forward => {
+            Err(Failure::Broken(format!(
+                "cuDNN cannot add the bias ({reason}). Audit with bias = false"
+            )))
+        }
+        Err(Failure::Unsupported(reason)) => {
+            stage.refuse("dbias", reason);
+            Ok(())
+        }
         other => other,
-    })
+    }
 }
 
 fn queue_bias(Handle { api, raw: h }: Handle, problem: &Conv, stage: &Stage) -> Attempt {

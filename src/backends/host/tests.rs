@@ -1,10 +1,13 @@
 //! No false alarms and no misses, over seeded random cases.
 
+use std::collections::HashMap;
+
 use rayon::prelude::*;
 
 use super::*;
 use crate::judge::{self, Judge, Region, Slicing};
 use crate::report::{Arithmetic, Verdict};
+use crate::tensor::Dtype;
 use crate::tensor::Slices;
 use crate::testing::Dice;
 
@@ -50,7 +53,7 @@ fn sound_modes_raise_no_alarm_on_ten_thousand_cases() {
 
 #[test]
 fn one_element_wrong_by_a_tenth_is_caught_wherever_it_lies() {
-    let (mut dice, mut tried) = (Dice::new(5), 0);
+    let (mut dice, mut tried) = (Dice::new(5), HashMap::<_, usize>::new());
     for _ in 0..3000 {
         let case = dice.case();
         let (judge, sound) = prepare(sound_mode(&case.problem), &case);
@@ -81,10 +84,31 @@ fn one_element_wrong_by_a_tenth_is_caught_wherever_it_lies() {
             let element = |i| if i == index { wrong } else { tensor.get(i) };
             outputs.insert(expected.name, Tensor::from_fn(tensor.dtype, &tensor.shape, element));
             assert!(verdict(&judge, &outputs).is_flagged(), "{case}: {}[{index}]", expected.name);
-            tried += 1;
+            *tried.entry((case.op().name().to_owned(), case.dtype)).or_default() += 1;
         }
     }
-    assert!(tried > 3000, "only {tried} outputs were tried");
+    assert!(tried.len() == 3 * Dtype::ALL.len() && tried.values().all(|&n| n > 30), "{tried:?}");
+    assert!(tried.values().sum::<usize>() > 3000, "{tried:?}");
+}
+
+#[test]
+fn so_is_one_element_of_dropout_whether_kept_or_dropped() {
+    let mut dice = Dice::new(6);
+    for dtype in Dtype::ALL.repeat(50) {
+        let (pass, name) = dice.pick(&[("forward", "y"), ("backward", "dx")]);
+        let (p, seed) = (dice.pick(&[0.0, 0.1, 0.5, 0.9]), dice.below(1000));
+        let id = format!("op=dropout,shape=9x3x40,p={p},pass={pass},dtype={dtype},seed={seed}");
+        let case: Case = id.parse().unwrap();
+        let (judge, mut outputs) = prepare(sound_mode(&case.problem), &case);
+        let tensor = outputs.need(name).unwrap().clone();
+        let (index, values) = (dice.below(tensor.len()), tensor.to_f64());
+        let channel = values.chunks(40).skip(index / 40 % 3).step_by(3).flatten();
+        let rms = (channel.map(|v| v * v).sum::<f64>() / 360.0).sqrt();
+        let error = dice.pick(&[0.1, -0.1]) * values[index].abs().max(rms);
+        let element = |i| values[i] + if i == index { error } else { 0.0 };
+        outputs.insert(name, Tensor::from_fn(dtype, &tensor.shape, element));
+        assert!(verdict(&judge, &outputs).is_flagged(), "{id}: {name}[{index}]");
+    }
 }
 
 #[test]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::formula::Formula;
 use super::signature::{Description, SIGNATURES, Signature};
 use crate::backends::cuda::Launch;
-use crate::case::{Blend, Case};
+use crate::case::{Blend, Case, Pass};
 use crate::report::Arithmetic;
 use crate::tensor::{Dtype, Layout};
 use crate::text;
@@ -212,6 +212,17 @@ impl UserKernel {
             self.source,
             self.signature()?.assertion(&self.entry),
         ))
+    }
+
+    /// Whether the case runs it: as the audited pass, or for the mask of dropout's backward.
+    pub fn runs_in(&self, case: &Case) -> bool {
+        let gives_mask =
+            self.op == "dropout" && self.pass == "forward" && case.pass == Pass::Backward;
+        self.applies_to(case) || gives_mask && self.takes(case)
+    }
+
+    pub fn title(&self) -> String {
+        format!("the {} {} kernel of {}", self.op, self.pass, self.mode)
     }
 
     /// The launch for a case with these sizes, and its bytes of workspace.

@@ -152,14 +152,11 @@ const duration = (micros) => (micros < 1000 ? `${rough(micros)} µs` : `${rough(
 function drawDetail(result) {
   const outputs = result.outputs();
   const row = (tag, cells) => make("tr", {}, ...cells.map((content) => make(tag, {}, content)));
-  const sound = cases.get(result.case).filter((other) => other.rank === 0 && other.time !== null && other.kind !== "Modes gone");
-  const fastest = result.rank > 0 && sound.sort((a, b) => a.time - b.time)[0];
   const facts = [
     result.kind && `${result.kind}${result.change ? `: ${result.change}` : ""}`,
     result.oldVerdict && `Before: ${result.oldVerdict}, error ${rough(result.errors[0])}`,
     ...outputs.map(([name, , , , remark]) => remark && `Worst element: ${name}${remark}`),
     result.time !== null && `Time: ${duration(result.time)}`,
-    fastest && `Fastest ok mode: ${fastest.mode}, ${duration(fastest.time)}`,
     ...result.facts(),
   ];
   const measured = outputs.map(([name, verdict, error, ratio]) => row("td", [name, badge(verdict), rough(error), rough(ratio)]));

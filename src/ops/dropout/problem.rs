@@ -131,12 +131,7 @@ impl Op for Dropout {
         1
     }
 
-    fn reference(
-        &self,
-        pass: Pass,
-        inputs: &Tensors,
-        region: &Region,
-    ) -> Result<Reference, String> {
-        super::reference::compute(self, pass, inputs, region)
+    fn reference(&self, pass: Pass, _: &Tensors, region: &Region) -> Result<Reference, String> {
+        super::reference::compute(self, pass, region)
     }
 }

@@ -9,12 +9,7 @@ use crate::judge::{Check, Expected, Reference, Region, Slicing, Yardstick, held,
 use crate::report::{Arithmetic, OutputResult, Verdict};
 use crate::tensor::{Fold, Tensor, Tensors};
 
-pub fn compute(
-    problem: &Dropout,
-    pass: Pass,
-    _: &Tensors,
-    region: &Region,
-) -> Result<Reference, String> {
+pub fn compute(problem: &Dropout, pass: Pass, region: &Region) -> Result<Reference, String> {
     let (problem, region) = (problem.clone(), region.clone());
     Ok(Reference::Check(Box::new(MaskCheck { p: problem.rate(pass), problem, region })))
 }
@@ -77,7 +72,7 @@ impl MaskCheck {
         let element = |i| match source.get(i) {
             // Dropping NaN or Inf gives 0 or NaN, depending on whether a kernel selects or multiplies.
             x if !x.is_finite() => (f64::NAN, 0.0),
-            // The second division allows for p held in f32.
+            // The second division allows for the rounding of p.
             x if mask.keeps(whole(i)) => (x / keep, u * x.abs() / (keep * keep)),
             _ => (0.0, 0.0),
         };

@@ -152,10 +152,13 @@ impl Config {
             )?;
             Ok(Plan { workspace_bytes: node.int(402)?.max(0) as usize, node })
         };
-        // Frameworks pass over a plan that cannot be built, whatever the status. But one that fails
-        // otherwise than by a refusal, as in its compilation, must stay on the list.
+        // Frameworks pass over a plan that cannot be built, and engines refuse with many a status.
+        // But one that took the problem and then failed to compile must stay on the list.
         build().map_err(|failure| match failure {
-            Failure::Crashed(reason) => Failure::Skipped(reason),
+            Failure::Crashed(reason) if reason.contains("COMPILATION_FAILED") => {
+                Failure::Skipped(reason)
+            }
+            Failure::Crashed(reason) => Failure::Unsupported(reason),
             other => other,
         })
     }

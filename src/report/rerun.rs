@@ -1,0 +1,38 @@
+//! The command that runs one result again.
+
+use super::{Environment, Local, ModeResult};
+use crate::text;
+
+/// A shell command that runs just this result again. It holds no path of this machine.
+pub fn rerun(environment: &Environment, result: &ModeResult) -> String {
+    command(environment, result, &Local::default())
+}
+
+/// The same for the terminal, with the library, GPU and files that were given.
+pub fn rerun_here(environment: &Environment, result: &ModeResult) -> String {
+    command(environment, result, &environment.local)
+}
+
+fn command(environment: &Environment, result: &ModeResult, local: &Local) -> String {
+    let path = local.bundles.get(&result.case).unwrap_or(&result.case);
+    let path = format!("{}{path}", if path.starts_with('-') { "./" } else { "" });
+    let mut words = vec!["bnaudit"];
+    if result.is_bundle() {
+        words.extend(["check", &path]);
+    } else {
+        words.push("run");
+        words.extend(local.flags.iter().map(String::as_str));
+        if environment.device == "host" {
+            words.extend(["--device", "host"]);
+        }
+        if result.has_real_tensors() || result.backend() == "user" {
+            words.extend(environment.source.iter().map(String::as_str));
+        }
+        words.extend(["--case", &result.case, "--modes", &result.mode]);
+    }
+    let numerics = environment.variables.get_key_value("NVIDIA_TF32_OVERRIDE");
+    let settings = numerics.map(|(name, value)| format!("{name}={}", text::shell_word(value)));
+    let words: Vec<_> =
+        settings.into_iter().chain(words.into_iter().map(text::shell_word)).collect();
+    text::printable(&words.join(" "))
+}

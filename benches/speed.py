@@ -11,9 +11,11 @@ measured. A missed target is only reported.
 import argparse
 import os
 import platform
+import statistics
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import baseline
@@ -61,6 +63,12 @@ def beside(ours: float, theirs: float) -> str:
     return f"bnaudit {ours * 1e3:.1f} ms, PyTorch {theirs * 1e3:.1f} ms"
 
 
+def in_turns(*figures: Callable[[], float]) -> list[float]:
+    """The median of each over three rounds, since a shared host's speed drifts within seconds."""
+    rounds = [[figure() for figure in figures] for _ in range(3)]
+    return [statistics.median(values) for values in zip(*rounds, strict=True)]
+
+
 def summary(audit: Audit) -> str:
     phases = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in audit.phases.items())
     return f"{audit.results} results, peak {audit.peak // MIB} MiB; {phases}; {audit.environment}"
@@ -84,7 +92,9 @@ class Bench:
 
     def conv(self) -> Iterator[Row]:
         for name, problem, target in CONVOLUTIONS:
-            ours, budgeted = self.passes("values", problem), self.passes("reference", problem)
+            ours, budgeted = in_turns(
+                partial(self.passes, "values", problem), partial(self.passes, "reference", problem)
+            )
             theirs = baseline.conv_seconds(problem, min(self.bnaudit.repeats, 3))
             what = f"f64 convolution, {name}, speed against PyTorch"
             yield at_least(what, theirs / ours, target, "x", beside(ours, theirs))
@@ -94,9 +104,11 @@ class Bench:
     def peak(self) -> Iterator[Row]:
         # A 1x1 convolution is a matrix product, and may well beat PyTorch's.
         product = "op=conv,shape=1x1024x24576,filter=1024x1024x1"
-        ours = baseline.Conv.parse(product).flop / self.bnaudit.measure("values", product)
-        theirs = max(baseline.matrix_product_rate(size, 3) for size in (2048, 4096))
-        dense = 3 * baseline.Conv.parse(DENSE).flop / self.passes("values", DENSE)
+        ours, dense, theirs = in_turns(
+            lambda: baseline.Conv.parse(product).flop / self.bnaudit.measure("values", product),
+            lambda: 3 * baseline.Conv.parse(DENSE).flop / self.passes("values", DENSE),
+            lambda: max(baseline.matrix_product_rate(size, 3) for size in (2048, 4096)),
+        )
         detail = (
             f"{dense / 1e9:.0f} GFLOP/s; matrix product: bnaudit {ours / 1e9:.0f}, "
             f"PyTorch {theirs / 1e9:.0f}"

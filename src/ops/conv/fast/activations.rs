@@ -8,7 +8,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::Job;
-use super::kernels::{Multiply, panel_height};
+use super::kernels::{Multiply, Vectors, panel_height};
 use super::memory::{publish, with_buffers};
 use super::output::{Output, Row};
 use super::patch::Patch;
@@ -58,7 +58,7 @@ fn divide(job: &Job, height: usize) -> (Tiling, Cut, Cut) {
     let positions = job.images * job.axes.iter().map(|axis| axis.positions()).product::<usize>();
     let most = Cut::new(job.filters, (SUMS / AREA.start / phases).max(height), height).size;
     // Smaller tiles cost little, so they go further than cuts between filters, which repeat packing.
-    let area = (SUMS / (most * phases)).min(positions * job.groups / (4 * wanted));
+    let area = (SUMS / (most * phases)).min(positions * job.groups / (8 * wanted));
     let tiling = Tiling::new(&job.axes, job.images, area.clamp(AREA.start, AREA.end), most);
     let blocks = wanted.div_ceil(tiling.count());
     let groups = Cut::new(job.groups, job.groups.div_ceil(blocks).min(32), 1);
@@ -92,6 +92,7 @@ impl<'a, S: Real> Plan<'a, S> {
         let targets: Vec<_> = self.phases.iter().map(target).collect();
         let (rows, pitch) =
             (filters.len().next_multiple_of(self.weights.height), pitch_for(tile.positions));
+        let (wide, narrow) = (tiling.vectors(tile, job.isa), tiling.vectors(tile, job.isa));
         with_buffers(|[a, b, sums, squares]| {
             let mut patch =
                 Patch::new(job.left, source, self.channels.size, tiling.channel_pitch(), [a, b]);
@@ -103,10 +104,16 @@ impl<'a, S: Real> Plan<'a, S> {
                 for channels in self.channels.pieces() {
                     let first = group * job.channels;
                     patch.load(first + channels.start..first + channels.end);
-                    let step = Step { panel, channels, positions: tile.positions };
-                    self.multiply(&step, &self.weights.values, patch.values, sums);
+                    let step = Step { panel, channels, pitch };
+                    self.multiply(&step, &wide, &self.weights.values, patch.values, sums);
                     if job.left.scale.is_some() {
-                        self.multiply(&step, &self.weights.squares, patch.squares, squares);
+                        self.multiply(
+                            &step,
+                            &narrow,
+                            &self.weights.squares,
+                            patch.squares,
+                            squares,
+                        );
                     }
                 }
                 for (row, filter) in filters.clone().map(|f| group * job.filters + f).enumerate() {
@@ -127,9 +134,16 @@ impl<'a, S: Real> Plan<'a, S> {
     }
 
     /// Adds one block of channels to the sums of every phase.
-    fn multiply<T: Real>(&self, step: &Step, weights: &[T], patch: &[T], sums: &mut [T]) {
+    fn multiply<T: Real>(
+        &self,
+        step: &Step,
+        vectors: &Vectors<T>,
+        weights: &[T],
+        patch: &[T],
+        sums: &mut [T],
+    ) {
         let Weights { height, panel_pitch, .. } = self.weights;
-        let Step { panel, ref channels, positions } = *step;
+        let Step { panel, ref channels, pitch } = *step;
         let mut weights = &weights[panel * panel_pitch..];
         let sums = sums.chunks_exact_mut(sums.len() / self.phases.len());
         for ((phase, offsets), sums) in self.phases.iter().zip(&self.offsets).zip(sums) {
@@ -149,11 +163,11 @@ impl<'a, S: Real> Plan<'a, S> {
                     patch,
                     offsets: &offsets[chain],
                     sums,
-                    pitch: pitch_for(positions),
-                    positions,
+                    pitch,
+                    vectors,
                     accumulate: first > 0,
                 };
-                product.run(self.job.isa);
+                product.run();
             }
             weights = &weights[self.job.channels * taps * height..];
         }
@@ -164,5 +178,6 @@ impl<'a, S: Real> Plan<'a, S> {
 struct Step {
     panel: usize,
     channels: Range<usize>,
-    positions: usize,
+    /// Of the rows of sums.
+    pitch: usize,
 }

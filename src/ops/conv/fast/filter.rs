@@ -22,7 +22,7 @@ const AREA: usize = 448;
 /// Filters and channels of a block, whose patches must stay in the second-level cache.
 const BLOCK: usize = 128;
 /// Tasks to aim for. It may not follow the number of threads, because it shapes the tree.
-const TASKS: usize = 128;
+const TASKS: usize = 512;
 /// The most tiles that are added serially.
 const LEAF: usize = 16;
 
@@ -55,7 +55,7 @@ struct Partial<S> {
 pub fn compute<S: Real>(job: &Job, output: &Output) {
     // More taps make more partial sums, and repay packing sooner.
     let side = (BLOCK / job.taps.isqrt()).max(BLOCK / 4);
-    let filters = Cut::new(job.filters, side, 1);
+    let filters = Cut::new(job.filters, BLOCK.min(2 * side), 1);
     let tiling = Tiling::new(&job.axes, job.images, AREA, filters.size);
     let pitch = tiling.channel_pitch();
     let channels = Cut::new(job.channels, (BLOCK * AREA / pitch).min(side), 1);
@@ -103,7 +103,8 @@ impl<S: Real> Plan<'_, S> {
         for tile in tiles.map(|index| tiling.tile(index)) {
             let source = tiling.source(&tile, job.groups * job.channels);
             let target = tiling.target(&tile, [0; 3], job.groups * job.filters);
-            let (positions, pitch) = (tile.positions, pitch_for(tile.positions));
+            let pitch = pitch_for(tile.positions);
+            let (wide, narrow) = (tiling.vectors(&tile, job.isa), tiling.vectors(&tile, job.isa));
             with_buffers(|[a, b, c, d]| {
                 let mut x = Patch::<S>::new(
                     job.left,
@@ -121,12 +122,19 @@ impl<S: Real> Plan<'_, S> {
                     y.load(shifted(&block.filters, job.filters));
                     let cells = slot * per_group..(slot + 1) * per_group;
                     let sums = sums[cells.clone()].as_chunks_mut().0;
-                    Dots { rows: y.values, pitch, positions, patch: x.values, offsets, sums }
-                        .run(job.isa);
+                    Dots { rows: y.values, pitch, vectors: &wide, patch: x.values, offsets, sums }
+                        .run();
                     if job.left.scale.is_some() {
                         let sums = squares[cells].as_chunks_mut().0;
-                        Dots { rows: y.squares, pitch, positions, patch: x.squares, offsets, sums }
-                            .run(job.isa);
+                        Dots {
+                            rows: y.squares,
+                            pitch,
+                            vectors: &narrow,
+                            patch: x.squares,
+                            offsets,
+                            sums,
+                        }
+                        .run();
                     }
                 }
             });

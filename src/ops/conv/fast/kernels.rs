@@ -1,9 +1,32 @@
 //! The two inner loops. Both run their vectors along the positions of a patch, in which a term
 //! (a channel and a tap) is one constant offset, so that no im2col matrix is ever built.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::simd::{Isa, Level, Portable, Real, Vector, WIDEST};
+
+/// The positions that a kernel works on, in vectors of `T`.
+pub struct Vectors<T> {
+    isa: Isa,
+    starts: Vec<usize>,
+    /// No vector reaches past this.
+    end: usize,
+    of: PhantomData<T>,
+}
+
+impl<T> Vectors<T> {
+    pub fn new(isa: Isa, positions: usize, is_wanted: impl Fn(Range<usize>) -> bool) -> Self {
+        let lanes = isa.lanes::<T>();
+        let starts = (0..positions).step_by(lanes).filter(|&start| is_wanted(start..start + lanes));
+        Self {
+            isa,
+            starts: starts.collect(),
+            end: positions.next_multiple_of(WIDEST),
+            of: PhantomData,
+        }
+    }
+}
 
 /// `sums[row][p] (+)= Σ weights[row][term] · patch[offsets[term] + p]`.
 pub struct Multiply<'a, T> {
@@ -16,7 +39,7 @@ pub struct Multiply<'a, T> {
     /// Whole panels of rows, `pitch` apart.
     pub sums: &'a mut [T],
     pub pitch: usize,
-    pub positions: usize,
+    pub vectors: &'a Vectors<T>,
     /// Whether to add to `sums`, or to overwrite them.
     pub accumulate: bool,
 }
@@ -32,8 +55,8 @@ pub fn panel_height(isa: Isa, filters: usize) -> usize {
 }
 
 impl<T: Real> Multiply<'_, T> {
-    pub fn run(mut self, isa: Isa) {
-        let padded = self.positions.next_multiple_of(WIDEST);
+    pub fn run(mut self) {
+        let Vectors { isa, end: padded, .. } = *self.vectors;
         let last_panel = (self.panels() - 1) * self.panel_pitch;
         assert!(self.height.is_power_of_two() && self.height == panel_height(isa, self.height));
         assert!(last_panel + self.offsets.len() * self.height <= self.weights.len());
@@ -88,12 +111,11 @@ impl<T: Real> Multiply<'_, T> {
 
     #[inline(always)]
     unsafe fn sweep<V: Vector<T>, const ROWS: usize, const WIDE: usize>(&mut self) {
-        let vectors = self.positions.div_ceil(V::LANES);
-        let whole = vectors - vectors % WIDE;
+        let (whole, rest) = self.vectors.starts.as_chunks();
         // SAFETY: `run` has checked the bounds for positions up to a multiple of any vector.
         unsafe {
-            self.columns::<V, ROWS, WIDE>(0..whole);
-            self.columns::<V, ROWS, 1>(whole..vectors);
+            self.columns::<V, ROWS, WIDE>(whole);
+            self.columns::<V, ROWS, 1>(rest.as_chunks().0);
         }
     }
 
@@ -101,20 +123,20 @@ impl<T: Real> Multiply<'_, T> {
     #[inline(always)]
     unsafe fn columns<V: Vector<T>, const ROWS: usize, const WIDE: usize>(
         &mut self,
-        vectors: Range<usize>,
+        columns: &[[usize; WIDE]],
     ) {
         let panels = self.panels();
-        for position in vectors.step_by(WIDE).map(|vector| vector * V::LANES) {
+        for &starts in columns {
             for panel in 0..panels {
                 // SAFETY: `run` has checked the bounds, and `ROWS` is the panels' height.
                 unsafe {
                     let mut weights = self.weights.as_ptr().add(panel * self.panel_pitch);
-                    let patch = self.patch.as_ptr().add(position);
+                    let patch = starts.map(|start| self.patch.as_ptr().add(start));
                     let mut tile = [[V::splat(T::default()); WIDE]; ROWS];
                     for &offset in self.offsets {
                         let mut values = [V::splat(T::default()); WIDE];
                         for (column, value) in values.iter_mut().enumerate() {
-                            *value = V::load(patch.add(offset + column * V::LANES));
+                            *value = V::load(patch[column].add(offset));
                         }
                         for (row, sums) in tile.iter_mut().enumerate() {
                             let weight = V::splat(*weights.add(row));
@@ -124,10 +146,10 @@ impl<T: Real> Multiply<'_, T> {
                         }
                         weights = weights.add(ROWS);
                     }
-                    let corner = self.sums.as_mut_ptr().add(panel * ROWS * self.pitch + position);
+                    let corner = self.sums.as_mut_ptr().add(panel * ROWS * self.pitch);
                     for (row, sums) in tile.iter().enumerate() {
                         for (column, &sum) in sums.iter().enumerate() {
-                            let cell = corner.add(row * self.pitch + column * V::LANES);
+                            let cell = corner.add(row * self.pitch + starts[column]);
                             if self.accumulate { sum.plus(V::load(cell)) } else { sum }.store(cell);
                         }
                     }
@@ -139,18 +161,18 @@ impl<T: Real> Multiply<'_, T> {
 
 /// `sums[row][term] += Σ rows[row][p] · patch[offsets[term] + p]`.
 pub struct Dots<'a, T> {
-    /// `pitch` apart, and zero from `positions` up to a multiple of [`WIDEST`].
+    /// `pitch` apart, and zero wherever a vector holds no position.
     pub rows: &'a [T],
     pub pitch: usize,
-    pub positions: usize,
+    pub vectors: &'a Vectors<T>,
     pub patch: &'a [T],
     pub offsets: &'a [[usize; 4]],
     pub sums: &'a mut [[T; 4]],
 }
 
 impl<T: Real> Dots<'_, T> {
-    pub fn run(mut self, isa: Isa) {
-        let padded = self.positions.next_multiple_of(WIDEST);
+    pub fn run(mut self) {
+        let Vectors { isa, end: padded, .. } = *self.vectors;
         assert!(padded <= self.pitch && self.count() * self.pitch <= self.rows.len());
         assert!(reach(self.offsets.as_flattened(), padded) <= self.patch.len());
         // SAFETY: an `Isa` exists only for what the processor has. The bounds are checked above.
@@ -197,27 +219,26 @@ impl<T: Real> Dots<'_, T> {
     /// A band stays in the first-level cache while the patch streams past it.
     #[inline(always)]
     unsafe fn bands<V: Vector<T>, const ROWS: usize>(&mut self, mut first: usize) -> usize {
-        let (count, vectors) = (self.count(), self.positions.div_ceil(V::LANES));
+        let count = self.count();
         while first + ROWS <= count {
             for (quad, offsets) in self.offsets.iter().enumerate() {
                 // SAFETY: `run` has checked the bounds for positions up to a multiple of any vector.
                 unsafe {
-                    let mut rows = self.rows.as_ptr().add(first * self.pitch);
-                    let mut patch = self.patch.as_ptr();
+                    let rows = self.rows.as_ptr().add(first * self.pitch);
+                    let terms = offsets.map(|offset| self.patch.as_ptr().add(offset));
                     let zero = V::splat(T::default());
                     let mut tile = [[zero; 4]; ROWS];
-                    for _ in 0..vectors {
+                    for &start in &self.vectors.starts {
                         let mut band = [zero; ROWS];
                         for (row, factor) in band.iter_mut().enumerate() {
-                            *factor = V::load(rows.add(row * self.pitch));
+                            *factor = V::load(rows.add(row * self.pitch + start));
                         }
-                        for (term, &offset) in offsets.iter().enumerate() {
-                            let value = V::load(patch.add(offset));
+                        for (term, values) in terms.iter().enumerate() {
+                            let value = V::load(values.add(start));
                             for (sums, &factor) in tile.iter_mut().zip(&band) {
                                 sums[term] = sums[term].plus_product(factor, value);
                             }
                         }
-                        (rows, patch) = (rows.add(V::LANES), patch.add(V::LANES));
                     }
                     let corner = self.sums.as_mut_ptr().add(first * self.offsets.len() + quad);
                     for (row, &sums) in tile.iter().enumerate() {

@@ -65,7 +65,8 @@ pub fn compute(
     let Factors { geometry: g, direction, bias, .. } = *factors;
     let taps = g.kernel.iter().product();
     let phases: usize = g.stride.iter().zip(g.input).map(|(&s, size)| s.min(size)).product();
-    let [left, right] = [factors.left, factors.right].map(Magnitudes::of);
+    let (left, right) =
+        rayon::join(|| Magnitudes::of(factors.left), || Magnitudes::of(factors.right));
     let moderate =
         [left, right].into_iter().chain(bias.map(Magnitudes::of)).all(Magnitudes::fit_f64);
     if !moderate || phases.max(taps) > MOST_TAPS {

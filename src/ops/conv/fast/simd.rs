@@ -32,6 +32,17 @@ impl Isa {
         Self::available().next().unwrap_or(Self(Level::Portable))
     }
 
+    /// The values of `T` in one vector.
+    pub fn lanes<T>(self) -> usize {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => 64 / size_of::<T>(),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => 32 / size_of::<T>(),
+            Level::Portable => 4,
+        }
+    }
+
     pub fn level(self) -> Level {
         self.0
     }

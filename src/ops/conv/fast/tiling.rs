@@ -7,12 +7,15 @@
 use std::ops::Range;
 
 use super::axis::{Axis, Strips, Tap};
+use super::kernels::Vectors;
 use super::runs::{Gather, Run};
-use super::simd::WIDEST;
+use super::simd::{Isa, WIDEST};
 use crate::ops::conv::plain::positions;
 
 /// Packing one element takes as long as this many products.
 const PACKING_COST: f64 = 24.0;
+/// The values of f64 in the widest vector.
+const ALIGNED: usize = WIDEST / 2;
 
 /// A range cut into pieces of nearly equal size.
 #[derive(Clone, Copy, Debug)]
@@ -61,6 +64,8 @@ pub struct Tiling {
     planes: Cut,
     rows: Cut,
     columns: Cut,
+    /// Positions from one row of a patch to the next.
+    row_pitch: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -89,7 +94,11 @@ impl Tiling {
             Strips::new(h, rows.size as f64),
             Strips::new(w, columns.size as f64 / column_cost.max(1.0)),
         ];
-        Self { axes: axes.clone(), strips, planes, rows, columns }
+        // Rows of whole vectors get a vector for their halo, which kernels then skip.
+        let is_worth_aligning = columns.size % ALIGNED == 0 && column_cost >= ALIGNED as f64;
+        let unit = if is_worth_aligning { ALIGNED } else { 1 };
+        let row_pitch = (columns.size + strips[2].halo).next_multiple_of(unit);
+        Self { axes: axes.clone(), strips, planes, rows, columns, row_pitch }
     }
 
     pub fn count(&self) -> usize {
@@ -106,7 +115,15 @@ impl Tiling {
     }
 
     fn position(&self, row: usize, plane: usize) -> usize {
-        (row * self.planes.size + plane) * (self.columns.size + self.strips[2].halo)
+        (row * self.planes.size + plane) * self.row_pitch
+    }
+
+    /// The vectors of a tile that hold more than halo.
+    pub fn vectors<T>(&self, tile: &Tile, isa: Isa) -> Vectors<T> {
+        Vectors::new(isa, tile.positions, |vector| {
+            let column = vector.start % self.row_pitch;
+            column < tile.columns.len() || column + vector.len() > self.row_pitch
+        })
     }
 
     fn strip_start(&self, [d, h, w]: [usize; 3]) -> usize {

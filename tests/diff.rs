@@ -89,6 +89,12 @@ fn only_a_varying_mode_may_hop_a_near_threshold() {
     diff(&[varying("ok", 3e-7)], &[varying("degraded", 3e-7)]).exits(1);
     diff(&[varying("ok", 2e-7)], &[varying("ok", 1e-6)]).exits(0);
     diff(&[varying("ok", 1e-7)], &[varying("ok", 1e-6)]).exits(1);
+    let beside_no_dbias = |mut result: Value| {
+        result["outputs"].as_array_mut().unwrap().push(output("dbias", "unsupported", 0.0, 0.0));
+        [result]
+    };
+    let [old, new] = [varying("ok", 1.5e-6), varying("degraded", 1.7e-6)].map(beside_no_dbias);
+    diff(&old, &new).exits(0).says("Run-to-run noise");
     let overrun = with(varying("destroying", 1.7e-6), json!({ "reason": "wrote past dw" }));
     diff(&[varying("ok", 1.5e-6)], &[overrun]).exits(1);
     diff(&[judged("fft", "ok", 1.5e-6)], &[judged("fft", "degraded", 1.7e-6)]).exits(1);

@@ -123,7 +123,7 @@ fn least_error(result: &ModeResult, output: &OutputResult) -> f64 {
 
 /// Whether two verdicts differ only because the mode sits at a threshold.
 fn is_hop(better: &ModeResult, worse: &ModeResult) -> bool {
-    let crossed = |is: &&OutputResult| is.verdict > better.verdict;
+    let crossed = |is: &&OutputResult| is.verdict.is_judged() && is.verdict > better.verdict;
     let near = |is: &OutputResult| better.output(&is.name).is_some_and(|was| is_near(was, is));
     // A reason on the result itself is a fault that is not rounding.
     worse.verdict != Verdict::Crashed

@@ -181,6 +181,9 @@ fn a_report_keeps_its_waivers_until_they_expire() {
     folder.write("w.toml", format!("{waiver}expires = 2999-01-01"));
     folder.run("check b.safetensors --waivers w.toml --out r.json").exits(0);
     folder.run("report r.json --fail-on destroying").exits(0);
+    folder.write("later.json", folder.read("r.json").replace("\"expires\"", "\"later_key\""));
+    folder.run("report later.json").exits(0);
+    folder.run("report later.json --judge").exits(1);
     folder.write("r.json", folder.read("r.json").replace("2999-01-01", "2001-01-01"));
     folder.run("report r.json --judge").exits(1).says("expired on 2001-01-01");
 }

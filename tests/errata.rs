@@ -82,3 +82,11 @@ fn other_findings_get_a_setting() {
         .says("fastest ok mode: cudnn/spatial")
         .says("cudnn/engine-1");
 }
+
+#[test]
+fn no_engine_is_blocked_for_a_wrong_dbias() {
+    let outputs = [output("dw", "ok", 3e-7, 0.7), output("dbias", "destroying", 0.5, 1e6)];
+    let (ran, rules) = errata(&[with(destroying("engine-1"), json!({ "outputs": outputs }))], "");
+    ran.says("without cudnnConvolutionBackwardBias");
+    assert!(rules.is_empty());
+}

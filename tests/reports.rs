@@ -105,6 +105,41 @@ fn the_custom_kernels_are_sound_and_timed_beside_cudnn() {
 }
 
 #[test]
+fn the_full_suite_raises_only_real_alarms_on_the_sound_modes() {
+    let report = load("full");
+    for mode in ["cudnn/accurate", "cudnn/log"] {
+        assert_all(&report, mode, "", "ok");
+    }
+    for result in select(&report, "custom/*", "") {
+        assert!(result["verdict"] == "ok" || result["mode"] == "custom/sync-sums", "{result}");
+    }
+    for result in select(&report, "cudnn/spatial*", "").into_iter().filter(|r| r["verdict"] != "ok")
+    {
+        let (case, reason) = (field(result, "case"), field(result, "reason"));
+        assert!(
+            case.contains("16,layout=nchw,offset=1") && reason.contains("MISALIGNED"),
+            "{result}"
+        );
+    }
+    // cuDNN takes p as f32, and in f64 its whole error is what that does to 1 / (1 − p).
+    for result in select(&report, "cudnn/dropout", "").into_iter().filter(|r| r["verdict"] != "ok")
+    {
+        let p = field(result, "case").split(',').find_map(|pair| pair.strip_prefix("p="));
+        let p: f64 = p.unwrap().parse().unwrap();
+        let explained = ((1.0 - p) / (1.0 - f64::from(p as f32)) - 1.0).abs();
+        let error = result["outputs"][0]["relative_error"].as_f64().unwrap();
+        assert!(
+            field(result, "case").contains("f64") && (error / explained - 1.0).abs() < 1e-3,
+            "{result}"
+        );
+    }
+    for mode in ["cudnn/engine-1", "cudnn/engine-20"] {
+        assert_all(&report, mode, "padding_end=3 backward-filter", "destroying");
+    }
+    assert_all(&report, "cudnn/engine-0", "padding_end=3 backward-filter", "ok");
+}
+
+#[test]
 fn real_tensors_set_off_persistent_batchnorm_alone() {
     let report = load("real-tensors");
     assert_all(&report, "cudnn/spatial*", "", "ok");

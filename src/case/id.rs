@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use super::Case;
 use super::fields::Fields;
+use crate::tensor::Dtype;
 use crate::text;
 
 impl fmt::Display for Case {
@@ -37,7 +38,11 @@ impl Case {
         let Ok(fields) = fields_of(id) else { return false };
         let mut changed = fields.clone();
         changed.set(key, value);
-        Self::from_fields(changed).is_ok_and(|changed| Self::from_fields(fields) == Ok(changed))
+        Self::from_fields(changed).is_ok_and(|changed| {
+            // Other dtypes ignore that key, so any value would seem to be theirs.
+            (key != "tf32" || changed.dtype == Dtype::F32)
+                && Self::from_fields(fields) == Ok(changed)
+        })
     }
 }
 
@@ -94,6 +99,9 @@ mod tests {
                 .all(has)
         );
         assert!(!["pass=bwd", "log=true", "axis=0", "stride=1", "dtpye=f16"].into_iter().any(has));
+        let conv = "op=conv,shape=1x1x4,filter=1x1x1";
+        assert!(Case::id_has(conv, "tf32", "true"));
+        assert!(!Case::id_has(&format!("{conv},dtype=f16"), "tf32", "false"));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::output::{Outputs, settle};
 use super::policy::PolicyArgs;
-use crate::config::Suite;
+use crate::config::{self, Suite};
 use crate::error::{Exit, Result};
 use crate::report::{self, Environment, Report};
 
@@ -49,7 +49,9 @@ pub fn execute(args: Args) -> Result<Exit> {
 
     let judging = args.judge || args.policy.is_given();
     let Environment { threshold, waivers, .. } = &report.environment;
-    let policy = args.policy.on_top_of(*threshold, waivers)?;
+    let configured = waivers.is_empty().then(|| config::waivers::configured_in(&report, paths[0]));
+    let policy =
+        args.policy.on_top_of(*threshold, configured.transpose()?.as_ref().unwrap_or(waivers))?;
     if judging {
         policy.apply(&mut report);
     }

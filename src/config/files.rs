@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
@@ -25,11 +25,11 @@ impl Files {
 
     /// Registers a path as the config wrote it. An absolute one is known by its file name.
     pub fn add(&mut self, written: &str) -> Result<(String, PathBuf), String> {
-        let path = self.base.join(written.trim_start_matches("./"));
-        let name = match Path::new(written).file_name().filter(|_| Path::new(written).has_root()) {
-            Some(name) => name.to_string_lossy().into_owned(),
-            None => written.trim_start_matches("./").to_owned(),
-        };
+        let parts = Path::new(written).components().filter(|part| *part != Component::CurDir);
+        let plain: PathBuf = parts.collect();
+        let path = self.base.join(&plain);
+        let name = plain.file_name().filter(|_| plain.has_root()).unwrap_or(plain.as_os_str());
+        let name = name.to_string_lossy().into_owned();
         match self.paths.insert(name.clone(), path.clone()) {
             Some(other) if other != path => {
                 Err(format!("two files are called {name}. Give their paths relative to the config"))

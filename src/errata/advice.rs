@@ -107,6 +107,8 @@ fn way_around(group: &Group) -> Vec<String> {
     let (mode, operation) = (text::excerpt(&group.mode()), group.operation());
     let (verdict, inputs) = (worst.result.verdict, some_of(&group.inputs(), 3));
     let head = format!("  {mode}, {operation}: {verdict} on {inputs}");
-    let advice = setting.map(|entry| entry.1.to_owned()).into_iter().chain(worst.remedy());
+    let bias = "compute dbias without cudnnConvolutionBackwardBias, which is the call at fault";
+    let setting = worst.result.is_bias_fault().then_some(bias).or(setting.map(|entry| entry.1));
+    let advice = setting.map(str::to_owned).into_iter().chain(worst.remedy());
     [head].into_iter().chain(advice.map(|line| format!("      {line}"))).collect()
 }

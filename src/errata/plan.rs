@@ -78,12 +78,7 @@ impl<'a> Plan<'a> {
         for run in cases.iter().flatten() {
             engines.entry((run.operation, run.engine.number)).or_default().push(run);
         }
-        // dbias comes from a call of its own, so no engine is to blame for it.
-        let is_bias = |result: &ModeResult| {
-            let flagged = result.outputs.iter().filter(|output| output.verdict.is_flagged());
-            result.reason.is_none() && flagged.map(|output| &output.name).eq(["dbias"])
-        };
-        let chosen = |result: &ModeResult| chosen(result) && !is_bias(result);
+        let chosen = |result: &ModeResult| chosen(result) && !result.is_bias_fault();
         let blocks = engines.values().filter_map(|runs| block(runs, chosen, &versions)).collect();
         Self { blocks, cases }
     }

@@ -44,7 +44,7 @@ pub(super) fn bug_report(
     lines.push("\n## Expected and actual\n".into());
     lines.push("| Output | Verdict | Relative error | Error / budget | Worst element | Expected | Actual |".into());
     lines.push("|---|---|---|---|---|---|---|".into());
-    for output in &result.outputs {
+    for output in result.outputs.iter().filter(|output| output.verdict.is_judged()) {
         let element = output.worst_element.as_ref().map_or("| |".to_owned(), |element| {
             format!("{:?} | {:.8e} | {:.8e}", element.index, element.expected.0, element.actual.0)
         });

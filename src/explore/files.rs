@@ -10,7 +10,7 @@ use crate::audit::check_bundles;
 use crate::case::{Blend, Pass};
 use crate::config::keys;
 use crate::ops::Problem;
-use crate::report::{Arithmetic, Environment};
+use crate::report::{Arithmetic, Environment, Verdict};
 use crate::tensor::{Stream, bundle};
 use crate::text;
 
@@ -95,7 +95,10 @@ pub fn bundle(lab: &Lab, variant: &Variant, seen: &Seen) -> Option<Vec<u8>> {
     }
     let stored = seen.runs.iter().filter_map(|outputs| {
         let mut tensors = inputs.clone();
-        tensors.0.extend(outputs.0.clone());
+        let is_refused = |name: &str| {
+            seen.result.output(name).is_some_and(|o| o.verdict == Verdict::Unsupported)
+        };
+        tensors.0.extend(outputs.0.clone().into_iter().filter(|(name, _)| !is_refused(name)));
         let bytes = bundle::encode(metadata.clone(), &tensors).ok()?;
         let mut file = tempfile::NamedTempFile::new().ok()?;
         file.write_all(&bytes).ok()?;

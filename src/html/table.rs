@@ -45,7 +45,14 @@ impl Table {
             });
             let (name, verdict) = (self.text(&output.name), self.text(output.verdict.name()));
             let remark = self.text(&element.unwrap_or_default());
-            json!([name, verdict, short(output.relative_error), short(output.budget_ratio), remark])
+            let measured = |number| output.verdict.is_judged().then(|| short(number));
+            json!([
+                name,
+                verdict,
+                measured(output.relative_error),
+                measured(output.budget_ratio),
+                remark
+            ])
         });
         let outputs: Vec<Json> = outputs.collect();
         let texts = [

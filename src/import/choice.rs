@@ -4,6 +4,7 @@
 //! times in a row, and then comes back to the winner.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::repeat_n;
 
 /// Runs that are kept in order. Later calls are added to their mode's last run.
 const RUNS: usize = 2048;
@@ -11,6 +12,8 @@ const RUNS: usize = 2048;
 const FEWEST_CANDIDATES: usize = 3;
 /// Calls of a trial in PyTorch and XLA: one to warm up and one that is timed.
 const USUAL_TRIAL: u64 = 2;
+/// Runs of more calls are alike in the search for a period.
+const LONG_RUN: u64 = 64;
 
 /// Calls of one mode in a row.
 #[derive(Debug)]
@@ -31,7 +34,7 @@ pub struct Choice {
     /// Calls by mode, trials left out. Empty if the log ends before the tuner has chosen.
     pub used: BTreeMap<String, u64>,
     pub trials: u64,
-    /// Every mode that ran.
+    /// The modes of the processes whose log ends before they have chosen.
     pub candidates: BTreeSet<String>,
 }
 
@@ -52,15 +55,28 @@ impl History {
     }
 
     pub fn add_to(&self, choice: &mut Choice) {
-        let trial = self.trial_length();
-        choice.candidates.extend(self.modes.iter().cloned());
+        let (trial, mut has_chosen) = (self.trial_length(), false);
         for (index, run) in self.runs.iter().enumerate() {
             let real = trial.map_or(run.calls, |trial| self.real_calls(index, trial));
             choice.trials += run.calls - real;
             if real > 0 {
                 *choice.used.entry(self.modes[run.mode].clone()).or_default() += real;
+                has_chosen = true;
             }
         }
+        if !has_chosen {
+            choice.candidates.extend(self.modes.iter().cloned());
+        }
+    }
+
+    /// Layers of one shape take their turns in every step, while a tuner ends with its winner.
+    fn is_periodic(&self) -> bool {
+        let calls =
+            self.runs.iter().flat_map(|run| repeat_n(run.mode, run.calls.min(LONG_RUN) as usize));
+        let calls: Vec<usize> = calls.take(RUNS).collect();
+        let is_period = |period: usize| calls.iter().zip(&calls[period..]).all(|(a, b)| a == b);
+        self.modes.iter().enumerate().all(|(mode, _)| calls.contains(&mode))
+            && (self.modes.len()..=calls.len() / 2).any(is_period)
     }
 
     /// The commonest length of a run, if there was tuning.
@@ -69,15 +85,8 @@ impl History {
         for run in self.runs.split_last()?.1 {
             *counts.entry(run.calls).or_default() += 1;
         }
-        // Layers of one shape take their turns in every step, while a tuner ends with its winner.
-        let period = self.modes.len();
-        let repeats = |(a, b): (&Run, &Run)| (a.mode, a.calls) == (b.mode, b.calls);
-        if self.runs.len() >= 2 * period && self.runs.iter().zip(&self.runs[period..]).all(repeats)
-        {
-            return None;
-        }
         let commonest = counts.into_iter().max_by_key(|&(_, count)| count)?.0;
-        (self.modes.len() >= FEWEST_CANDIDATES).then_some(commonest)
+        (self.modes.len() >= FEWEST_CANDIDATES && !self.is_periodic()).then_some(commonest)
     }
 
     fn real_calls(&self, index: usize, trial: u64) -> u64 {
@@ -121,6 +130,8 @@ mod tests {
             ("abca", "a1", 3, "one call a trial"),
             ("aabbccbbbbaabbccaaa", "a3b4", 12, "tuned twice"),
             ("abcabc", "a2b2c2", 0, "two steps of three layers of one shape"),
+            ("abacabac", "a4b2c2", 0, "two layers share a mode"),
+            ("aabcaabca", "a5b2c2", 0, "cut off in the third step"),
             ("abcabcabcabc", "a4b4c4", 0, "four steps"),
             ("aabbccd", "", 7, "cut off within a trial"),
             ("aabbccdd", "", 8, "cut off after a trial"),
@@ -129,6 +140,17 @@ mod tests {
         ] {
             assert_eq!(choose(calls), (used.to_owned(), trials), "{story}");
         }
+    }
+
+    #[test]
+    fn one_process_s_choice_does_not_speak_for_another() {
+        let mut choice = Choice::default();
+        for calls in ["aabbccb", "aabbddee"] {
+            let mut history = History::default();
+            calls.chars().for_each(|mode| _ = history.push(&mode.to_string()));
+            history.add_to(&mut choice);
+        }
+        assert!(choice.used.keys().eq(["b"]) && choice.candidates.iter().eq(["a", "b", "d", "e"]));
     }
 
     #[test]

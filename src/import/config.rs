@@ -52,7 +52,7 @@ impl Config {
         if trials > 0 {
             notes.push(format!("autotuning: {} not counted as use", count(trials, "trial call")));
         }
-        for block in blocks.iter().filter(|block| block.choice.used.is_empty()) {
+        for block in blocks.iter().filter(|block| !block.choice.candidates.is_empty()) {
             notes.push(format!(
                 "final choice unknown, so every trial counts as used: {}",
                 block.case
@@ -149,11 +149,10 @@ fn table(Block { case, choice }: &Block) -> Map<String, Value> {
             None => table.insert(key, value),
         };
     }
-    if choice.used.is_empty() {
-        // Any of them may be the choice, so `--fail-scope used` must answer for all.
-        table.insert("used".into(), choice.candidates.iter().cloned().collect());
-    } else {
-        table.insert("used".into(), choice.used.keys().cloned().collect());
+    // Any candidate may become the choice, so `--fail-scope used` must answer for all.
+    let used: BTreeSet<_> = choice.used.keys().chain(&choice.candidates).cloned().collect();
+    table.insert("used".into(), used.into_iter().collect());
+    if !choice.used.is_empty() {
         table.insert("calls".into(), choice.used.values().sum::<u64>().into());
     }
     table

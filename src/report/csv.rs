@@ -47,7 +47,7 @@ struct Row<'a> {
 
 impl Row<'_> {
     fn measured(&self, pick: fn(&OutputResult) -> Option<Number>) -> String {
-        maybe(self.output.and_then(pick).map(number))
+        maybe(self.output.filter(|output| output.verdict.is_judged()).and_then(pick).map(number))
     }
 }
 

@@ -4,16 +4,23 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Number;
 use crate::judge::SLICE_LIMIT;
+use crate::policy::{Threshold, Waiver};
 
 /// The version of the report format.
 pub const SCHEMA: u32 = 1;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+/// A waiver with a key of a later release may be narrower than it looks, so it waives nothing.
+fn known_waivers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Waiver>, D::Error> {
+    let all = Vec::<serde_json::Value>::deserialize(deserializer)?;
+    Ok(all.into_iter().filter_map(|waiver| serde_json::from_value(waiver).ok()).collect())
 }
 
 /// The outcome of `bnaudit run` or `bnaudit check`.
@@ -84,10 +91,10 @@ pub struct Environment {
     pub cases: Vec<String>,
     /// The `--fail-on` and `--fail-scope` of the run.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub threshold: crate::policy::Threshold,
+    pub threshold: Threshold,
     /// The waivers of the run, from its config and from `--waivers`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub waivers: Vec<crate::policy::Waiver>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "known_waivers")]
+    pub waivers: Vec<Waiver>,
     /// The config with its defaults filled in. It is a valid JSON config.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config: Option<serde_json::Value>,

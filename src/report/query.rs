@@ -57,6 +57,14 @@ impl ModeResult {
         self.mode == "bundle"
     }
 
+    /// Whether only cuDNN's dbias is flagged. It comes from a call of its own, so no engine is to blame.
+    pub fn is_bias_fault(&self) -> bool {
+        let flagged = self.outputs.iter().filter(|output| output.verdict.is_flagged());
+        self.backend() == "cudnn"
+            && self.reason.is_none()
+            && flagged.map(|output| &output.name).eq(["dbias"])
+    }
+
     /// The mode without its knobs and math type.
     pub fn base_mode(&self) -> &str {
         self.mode.split('+').next().unwrap_or_default()

@@ -15,7 +15,7 @@ pub struct Vectors<T> {
     of: PhantomData<T>,
 }
 
-impl<T> Vectors<T> {
+impl<T: Real> Vectors<T> {
     pub fn new(isa: Isa, positions: usize, is_wanted: impl Fn(Range<usize>) -> bool) -> Self {
         let lanes = isa.lanes::<T>();
         let starts = (0..positions).step_by(lanes).filter(|&start| is_wanted(start..start + lanes));

@@ -33,13 +33,13 @@ impl Isa {
     }
 
     /// The values of `T` in one vector.
-    pub fn lanes<T>(self) -> usize {
+    pub fn lanes<T: Real>(self) -> usize {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => 64 / size_of::<T>(),
+            Level::Avx512 => T::Avx512::LANES,
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => 32 / size_of::<T>(),
-            Level::Portable => 4,
+            Level::Avx2 => T::Avx2::LANES,
+            Level::Portable => Portable::<T>::LANES,
         }
     }
 

@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::axis::{Axis, Strips, Tap};
 use super::kernels::Vectors;
 use super::runs::{Gather, Run};
-use super::simd::{Isa, WIDEST};
+use super::simd::{Isa, Real, WIDEST};
 use crate::ops::conv::plain::positions;
 
 /// Packing one element takes as long as this many products.
@@ -95,7 +95,8 @@ impl Tiling {
             Strips::new(w, columns.size as f64 / column_cost.max(1.0)),
         ];
         // Rows of whole vectors get a vector for their halo, which kernels then skip.
-        let is_worth_aligning = columns.size % ALIGNED == 0 && column_cost >= ALIGNED as f64;
+        let is_worth_aligning =
+            columns.size.is_multiple_of(ALIGNED) && column_cost >= ALIGNED as f64;
         let unit = if is_worth_aligning { ALIGNED } else { 1 };
         let row_pitch = (columns.size + strips[2].halo).next_multiple_of(unit);
         Self { axes: axes.clone(), strips, planes, rows, columns, row_pitch }
@@ -119,7 +120,7 @@ impl Tiling {
     }
 
     /// The vectors of a tile that hold more than halo.
-    pub fn vectors<T>(&self, tile: &Tile, isa: Isa) -> Vectors<T> {
+    pub fn vectors<T: Real>(&self, tile: &Tile, isa: Isa) -> Vectors<T> {
         Vectors::new(isa, tile.positions, |vector| {
             let column = vector.start % self.row_pitch;
             column < tile.columns.len() || column + vector.len() > self.row_pitch

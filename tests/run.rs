@@ -170,7 +170,9 @@ fn bad_input_is_refused_before_any_work() {
     folder.write("long.toml", format!("{SMALL}seeds = [{}]", "1,".repeat(600_000)));
     folder.write("j.json.journal", SMALL);
     // Reading any of these whole would pass the limit on memory below.
-    for (name, start, bytes) in [("huge.safetensors", "", 65 << 30), ("junk.json", "{,", 2 << 30)] {
+    for (name, start, bytes) in
+        [("huge.safetensors", "", 65 << 30), ("junk.json", "{\"a\": 1,", 2 << 30)]
+    {
         let file = std::fs::File::options().write(true).open(folder.write(name, start));
         file.unwrap().set_len(bytes).unwrap();
     }

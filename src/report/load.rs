@@ -94,12 +94,13 @@ fn read(path: &Path) -> Result<Vec<u8>, String> {
 
 /// Refuses what cannot be the start of a JSON document.
 fn check_opening(raw: &[u8]) -> Result<(), String> {
-    // A cut within a character is no fault of the file's.
+    // A cut within a character or a number is no fault of the file's.
     let cuts = (0..4).map(|short| text::decode(raw[..raw.len() - short].to_vec()));
     let opening = cuts.into_iter().find_map(Result::ok).ok_or(format!("is not text. {FIX}"))?;
-    match serde_json::from_str::<IgnoredAny>(opening.trim_end_matches(|c| c != ',')) {
-        Err(error) if !error.is_eof() => Err(format!("is not JSON: {error}. {FIX}")),
-        _ if !opening.contains(',') => Err(format!("is not a bnaudit report. {FIX}")),
+    match serde_json::from_str::<IgnoredAny>(&opening) {
+        Err(error) if !error.is_eof() && !opening.ends_with(['-', '+', '.', 'e', 'E']) => {
+            Err(format!("is not JSON: {error}. {FIX}"))
+        }
         _ => Ok(()),
     }
 }
@@ -112,6 +113,16 @@ mod tests {
     use crate::policy::{Policy, Threshold};
     use crate::report::{Format, ModeResult, summary};
     use crate::testing::Dice;
+
+    #[test]
+    fn every_opening_of_a_report_is_accepted_in_every_encoding() {
+        let text = "\u{feff}{\"größe 𝜇\": [-1.5e-7, 2E+3, true, null, \"\\ud835\\udf07\\n\"],\r\n\"b\": {}}";
+        for raw in [text.into(), text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()]
+        {
+            (8..raw.len()).for_each(|cut| assert_eq!(check_opening(&raw[..cut]), Ok(()), "{cut}"));
+        }
+        assert!(check_opening(b"{\"a\": 1,\0\0\0\0").is_err());
+    }
 
     #[test]
     fn a_damaged_report_is_refused_or_works_everywhere() {

@@ -5,7 +5,7 @@ use super::descriptors::{Descriptor, Handle, queried};
 use crate::backends::cuda::Stage;
 use crate::backends::{Attempt, Failure, Mode};
 use crate::case::Pass;
-use crate::ops::dropout::{Dropout, NEXT_CALL, NEXT_SEED, SAME_SEED};
+use crate::ops::dropout::{Dropout, further_calls};
 use crate::tensor::Layout;
 
 pub fn modes() -> Vec<Mode> {
@@ -54,9 +54,11 @@ pub fn run(Handle { api, raw: h }: Handle, problem: &Dropout, stage: &Stage) -> 
     }
     stage.timed(|| forward("y"))?;
     if case.pass == Pass::Forward {
-        forward(NEXT_CALL)?;
-        for (seed, output) in [(case.seed.wrapping_add(1), NEXT_SEED), (case.seed, SAME_SEED)] {
-            reseed(seed).and_then(|()| forward(output))?;
+        for (output, seed, call) in further_calls(case.seed) {
+            if call == 0 {
+                reseed(seed)?;
+            }
+            forward(output)?;
         }
     }
     // The descriptor must outlast the calls that are still queued.

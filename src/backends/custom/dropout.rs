@@ -7,7 +7,7 @@ use crate::backends::Attempt;
 use crate::backends::cuda::Stage;
 use crate::case::Pass;
 use crate::ops::Problem;
-use crate::ops::dropout::{Dropout, NEXT_CALL, NEXT_SEED, SAME_SEED};
+use crate::ops::dropout::{Dropout, further_calls};
 use crate::tensor::{Dtype, Layout};
 
 const THREADS: usize = 256;
@@ -73,8 +73,8 @@ pub fn philox(library: &mut Library, stage: &Stage) -> Attempt {
     let (audited, others) = match case.pass {
         Pass::Backward => (step("dy", "dx", seed, 0)?, vec![first]),
         Pass::Forward => {
-            let next_seed = step("x", NEXT_SEED, seed.wrapping_add(1), 0)?;
-            (first, vec![step("x", NEXT_CALL, seed, 1)?, next_seed, step("x", SAME_SEED, seed, 0)?])
+            let further = further_calls(seed).map(|(y, seed, call)| step("x", y, seed, call));
+            (first, further.into_iter().collect::<Attempt<_>>()?)
         }
         _ => (first, Vec::new()),
     };

@@ -15,7 +15,7 @@ use super::nvrtc::Nvrtc;
 use super::{Attempt, Failure, Mode, Request};
 use crate::case::{Case, Pass};
 use crate::ops::Problem;
-use crate::ops::dropout::{NEXT_CALL, NEXT_SEED, SAME_SEED};
+use crate::ops::dropout::further_calls;
 use crate::report::Arithmetic;
 use crate::tensor::Dtype;
 use crate::text;
@@ -167,10 +167,7 @@ impl GpuBackend for User {
         queue(&before, &given, case.seed, 0)?;
         stage.timed(|| queue(&audited, &given, case.seed, 0))?;
         if matches!((&case.problem, case.pass), (Problem::Dropout(_), Pass::Forward)) {
-            let (seed, next) = (case.seed, case.seed.wrapping_add(1));
-            for (y, seed, call) in
-                [(NEXT_CALL, seed, 1), (NEXT_SEED, next, 0), (SAME_SEED, seed, 0)]
-            {
+            for (y, seed, call) in further_calls(case.seed) {
                 queue(&audited, &[("y", stage.address(y)?)], seed, call)?;
             }
         }

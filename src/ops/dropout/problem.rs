@@ -16,6 +16,12 @@ pub const NEXT_SEED: &str = "y_next_seed";
 /// The first call after seeding again with the case's seed.
 pub const SAME_SEED: &str = "y_same_seed";
 
+/// The calls that a forward pass makes after y's, in order: the output, the seed, and the number
+/// of calls since seeding.
+pub fn further_calls(seed: u64) -> [(&'static str, u64, u64); 3] {
+    [(NEXT_CALL, seed, 1), (NEXT_SEED, seed.wrapping_add(1), 0), (SAME_SEED, seed, 0)]
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dropout {
     pub shape: Vec<usize>,

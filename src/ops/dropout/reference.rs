@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::mask::Mask;
-use super::{Dropout, NEXT_CALL, NEXT_SEED, SAME_SEED};
+use super::problem::{Dropout, NEXT_CALL, NEXT_SEED, SAME_SEED};
 use crate::case::Pass;
 use crate::judge::{Check, Expected, Reference, Region, Slicing, Yardstick, held, roundoff};
 use crate::report::{Arithmetic, OutputResult, Verdict};

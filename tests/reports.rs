@@ -117,7 +117,7 @@ fn the_full_suite_raises_only_real_alarms_on_the_sound_modes() {
     {
         let (case, reason) = (field(result, "case"), field(result, "reason"));
         assert!(
-            case.contains("16,layout=nchw,offset=1") && reason.contains("MISALIGNED"),
+            case.contains("16,layout=nchw,offset=1") && reason.contains("misaligned address"),
             "{result}"
         );
     }

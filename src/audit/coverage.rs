@@ -1,6 +1,7 @@
 //! What an audit did not look at. Any of it makes the audit incomplete.
 
 use super::Audited;
+use crate::backends::ModeFilter;
 use crate::config::Entry;
 use crate::report::{ModeResult, Verdict};
 use crate::text;
@@ -14,10 +15,11 @@ pub fn looked(audited: &Audited) -> bool {
 /// whole cases out on purpose.
 pub fn gaps(cases: &[(&Entry, &Audited)], modes: &[String], is_shard: bool) -> Vec<String> {
     let mut gaps: Vec<String> = cases.iter().flat_map(|case| case.1.gaps.clone()).collect();
-    let lets_by = |own: &str| modes.is_empty() || modes.iter().any(|flag| text::glob(flag, own));
+    let narrowing = ModeFilter::default().and(modes);
     let is_selected = |&(entry, audited): &(&Entry, &Audited)| {
-        let all_own = !entry.modes.is_empty() && entry.modes.iter().all(|own| lets_by(own));
-        !audited.results.is_empty() || lets_by("*") || all_own
+        let all_own =
+            !entry.modes.is_empty() && entry.modes.iter().all(|own| narrowing.allows(own));
+        !audited.results.is_empty() || narrowing.allows("*") || all_own
     };
     let unseen: Vec<_> = cases.iter().filter(|case| is_selected(case) && !looked(case.1)).collect();
     if let Some((entry, audited)) = unseen.first() {

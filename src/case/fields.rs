@@ -155,8 +155,10 @@ pub fn integers<T: TryFrom<i128>>(value: &str) -> Result<Vec<T>, String> {
             "`{}` mixes x and commas. Use one of them, between sizes only",
             text::excerpt(value)
         ))
-    } else if bare.contains(TIMES) || bare.contains(',') {
-        bare.split(TIMES).flat_map(|part| part.split(',')).map(integer).collect()
+    } else if bare.contains(TIMES) {
+        bare.split(TIMES).map(integer).collect()
+    } else if bare.contains(',') {
+        bare.split(',').map(integer).collect()
     } else {
         bare.split_whitespace().map(integer).collect()
     }

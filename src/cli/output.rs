@@ -54,24 +54,8 @@ impl Outputs {
     /// complete one is first moved to `previous-NAME`.
     pub fn write_report(&self, report: &Report) -> Result<()> {
         let write = |path: &PathBuf| {
-            if !report.complete
-                && path.is_file()
-                && Report::load(path).is_ok_and(|old| old.complete)
-            {
-                // Unlike a copy, this needs no space on the disk.
-                let kept = previous(path);
-                let moved = if path.is_symlink() {
-                    fs::copy(path, &kept).map(drop)
-                } else {
-                    fs::rename(path, &kept)
-                };
-                moved.map_err(|e| {
-                    unwritten(
-                        path,
-                        format!("its older report cannot be kept as {}: {e}", kept.display()),
-                    )
-                })?;
-                super::warn(format_args!("the older, complete report is now {}", kept.display()));
+            if !report.complete {
+                keep_if_complete(path)?;
             }
             write_one(path, report)
         };
@@ -106,6 +90,20 @@ impl Outputs {
 
 fn write_one(path: &Path, document: &impl Document) -> Result<()> {
     write_atomic(path, &Format::of(path)?.render(document).map_err(|e| unwritten(path, e))?)
+}
+
+fn keep_if_complete(path: &Path) -> Result<()> {
+    if !(path.is_file() && Report::load(path).is_ok_and(|old| old.complete)) {
+        return Ok(());
+    }
+    let kept = previous(path);
+    // Moving needs no space on the disk, but a link must stay where it is.
+    let moved =
+        if path.is_symlink() { fs::copy(path, &kept).map(drop) } else { fs::rename(path, &kept) };
+    let cause = |e| format!("its older report cannot be kept as {}: {e}", kept.display());
+    moved.map_err(|e| unwritten(path, cause(e)))?;
+    super::warn(format_args!("the older, complete report is now {}", kept.display()));
+    Ok(())
 }
 
 fn previous(path: &Path) -> PathBuf {

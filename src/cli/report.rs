@@ -6,7 +6,7 @@ use super::output::{Outputs, settle};
 use super::policy::PolicyArgs;
 use crate::config::{self, Suite};
 use crate::error::{Exit, Result};
-use crate::report::{self, Environment, Report};
+use crate::report::{self, Report};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -48,10 +48,11 @@ pub fn execute(args: Args) -> Result<Exit> {
     }
 
     let judging = args.judge || args.policy.is_given();
-    let Environment { threshold, waivers, .. } = &report.environment;
-    let configured = waivers.is_empty().then(|| config::waivers::configured_in(&report, paths[0]));
-    let policy =
-        args.policy.on_top_of(*threshold, configured.transpose()?.as_ref().unwrap_or(waivers))?;
+    let waivers = match &report.environment.waivers[..] {
+        [] => config::waivers::configured_in(&report, paths[0])?,
+        stored => stored.to_vec(),
+    };
+    let policy = args.policy.on_top_of(report.environment.threshold, &waivers)?;
     if judging {
         policy.apply(&mut report);
     }

@@ -48,8 +48,8 @@ impl Plan {
     pub fn entries(self) -> Result<Vec<Entry>, FieldError> {
         let mut entries = Vec::new();
         for grid in &self.grids {
-            for number in 0..grid.count {
-                let case = grid.case(number).map_err(in_config_terms)?;
+            for case in grid.cases() {
+                let case = case.map_err(in_config_terms)?;
                 if !(grid.has_normal && repeats_normal(&case)) {
                     let name = self.name.clone().or_else(|| grid.layer.clone());
                     let (modes, used) = (self.modes.clone(), self.used.clone());
@@ -71,10 +71,14 @@ impl Plan {
 }
 
 impl Grid {
-    fn case(&self, number: usize) -> Result<Case, FieldError> {
+    fn cases(&self) -> impl Iterator<Item = Result<Case, FieldError>> {
         let lengths: Vec<usize> = self.axes.iter().map(Vec::len).collect();
-        let picks = crate::tensor::coordinates(&lengths, number);
-        Case::from_fields(to_fields(self.axes.iter().zip(picks).map(|(axis, pick)| &axis[pick])))
+        (0..self.count).map(move |number| {
+            let picks = crate::tensor::coordinates(&lengths, number);
+            Case::from_fields(to_fields(
+                self.axes.iter().zip(picks).map(|(axis, pick)| &axis[pick]),
+            ))
+        })
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{Diff, Kind, overview};
 use crate::report::markdown::Page;
 use crate::report::rerun::rerun;
-use crate::report::words::{self};
+use crate::report::words;
 use crate::text::thousands;
 
 pub fn render(diff: &Diff) -> String {

@@ -4,6 +4,7 @@ use super::lab::Lab;
 use super::variant::{Dim, Level, Variant};
 use crate::ops::{Kind, Problem};
 use crate::tensor::Dtype;
+use crate::text::three_digits;
 
 /// Decades from 1 at which the scale of an activation or filter is tried first.
 const DATA_DECADES: [i32; 9] = [1, 3, 6, 9, 12, 16, 20, 25, 30];
@@ -76,15 +77,14 @@ impl Axis {
                 let Level { mean, std } = start.level(tensor);
                 Some(start.with_level(
                     tensor,
-                    Level { mean: crate::text::three_digits(mean * value / std), std: value },
+                    Level { mean: three_digits(mean * value / std), std: value },
                 ))
             }
             Self::Offset(tensor, sign) => {
                 let std = start.level(tensor).std;
-                Some(start.with_level(
-                    tensor,
-                    Level { mean: crate::text::three_digits(sign * value * std), std },
-                ))
+                Some(
+                    start.with_level(tensor, Level { mean: three_digits(sign * value * std), std }),
+                )
             }
             Self::Length(dim) => start.resized(dim, (value / unit(start, dim)).round() as usize),
         }
@@ -153,9 +153,7 @@ fn unit(variant: &Variant, dim: Dim) -> f64 {
 
 /// 1, 2, 5, 10, 20, ... from step 0 on.
 fn lattice(step: i32) -> f64 {
-    crate::text::three_digits(
-        [1.0, 2.0, 5.0][step.rem_euclid(3) as usize] * 10f64.powi(step.div_euclid(3)),
-    )
+    three_digits([1.0, 2.0, 5.0][step.rem_euclid(3) as usize] * 10f64.powi(step.div_euclid(3)))
 }
 
 /// The least and the greatest factor on a tensor at which its dtype still holds it, and a sound

@@ -39,10 +39,12 @@ impl Plan {
         limit: usize,
     ) -> Result<Self> {
         suite.select(ids)?;
+        let required: Vec<_> =
+            modes.iter().filter(|mode| !mode.contains(['*', '?'])).cloned().collect();
         let subject = |entry: &Entry| Subject {
             entry: entry.clone(),
             modes: modes.to_vec(),
-            required: modes.iter().filter(|mode| !mode.contains(['*', '?'])).cloned().collect(),
+            required: required.clone(),
         };
         let subjects = suite.entries.iter().map(subject).collect();
         Ok(Self { suite, subjects, limit, left_out: Vec::new(), gaps: Vec::new() })

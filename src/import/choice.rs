@@ -75,7 +75,7 @@ impl History {
             self.runs.iter().flat_map(|run| repeat_n(run.mode, run.calls.min(LONG_RUN) as usize));
         let calls: Vec<usize> = calls.take(RUNS).collect();
         let is_period = |period: usize| calls.iter().zip(&calls[period..]).all(|(a, b)| a == b);
-        self.modes.iter().enumerate().all(|(mode, _)| calls.contains(&mode))
+        (0..self.modes.len()).all(|mode| calls.contains(&mode))
             && (self.modes.len()..=calls.len() / 2).any(is_period)
     }
 

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::HashMap;
 
 use super::groups::{group_by, tally};
-use super::words::{self};
+use super::words;
 use super::{Arithmetic, ModeResult, OutputResult, Report, Verdict};
 use crate::judge::SLICE_LIMIT;
 use crate::text::{count, rough, thousands};

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::Report;
+use crate::backends::ModeFilter;
 use crate::text;
 
 /// The reason of a result that stands for a named mode which no back end offered.
@@ -22,11 +23,8 @@ impl Report {
         let modes: BTreeSet<&str> = cases.map(|result| result.mode.as_str()).collect();
         let flags = environment.modes.iter().map(|pattern| ("--modes", pattern.to_lowercase()));
         // Flags narrow a config on purpose, and one config may serve both the host and a GPU.
-        let lets_by = |own: &String| {
-            let flags = &environment.modes;
-            let is_selected = flags.is_empty() || flags.iter().any(|flag| text::glob(flag, own));
-            is_selected && environment.cases.is_empty()
-        };
+        let narrowing = ModeFilter::default().and(&environment.modes);
+        let lets_by = |own: &String| environment.cases.is_empty() && narrowing.allows(own);
         let on_host = environment.device == "host";
         let is_for_gpu = |p: &str| ["cudnn/", "custom/", "user/"].iter().any(|b| p.starts_with(b));
         let configured = environment.config.iter().flat_map(patterns_of).filter(lets_by);

@@ -48,7 +48,7 @@ impl Budget {
     }
 }
 
-/// The square root of `x < 2^1023` to f32's precision, in a third of the time that f64's takes.
+/// The square root of `x < 2^1023` to f32's precision, which takes less time than f64's.
 #[inline(always)]
 fn coarse_root(x: f64) -> f64 {
     const ONE: u64 = 1f64.to_bits();

@@ -178,6 +178,10 @@ fn a_report_keeps_its_waivers_until_they_expire() {
     let waiver = "[[waivers]]\nmode = '*'\nreason = 'known'\n";
     folder.write("w.toml", format!("expires = 2999-01-01\n{waiver}"));
     folder.run("check b.safetensors --waivers w.toml").exits(2).says("w.toml:1: expires");
+    for (up_to, code) in [(" Destroying ", 0), ("DEGRADED ", 1), ("crashed", 2)] {
+        folder.write("w.toml", format!("{waiver}up_to = '{up_to}'"));
+        folder.run("check b.safetensors --waivers w.toml").exits(code);
+    }
     folder.write("w.toml", format!("{waiver}expires = 2999-01-01"));
     folder.run("check b.safetensors --waivers w.toml --out r.json").exits(0);
     folder.run("report r.json --fail-on destroying").exits(0);

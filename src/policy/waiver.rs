@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::date::Date;
 use super::version::{Version, VersionRange};
-use crate::case::Case;
+use crate::case::{Case, fields};
 use crate::report::{ModeResult, Verdict};
 use crate::tensor::{Dtype, Layout};
 use crate::text;
@@ -34,20 +34,24 @@ pub struct Waiver {
     #[schemars(with = "Option<String>")]
     expires: Option<Date>,
     /// The worst verdict that it covers. Left out, it covers all, crashes included.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "ceiling")]
     up_to: Option<Ceiling>,
     /// Whether it also covers an upgrade that gives a case a worse default pick.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub default_pick: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Ceiling {
-    #[serde(alias = "Degraded", alias = "DEGRADED")]
     Degraded,
-    #[serde(alias = "Destroying", alias = "DESTROYING")]
     Destroying,
+}
+
+fn ceiling<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Ceiling>, D::Error> {
+    let table = [("degraded", Ceiling::Degraded), ("destroying", Ceiling::Destroying)];
+    let name = Option::<String>::deserialize(deserializer)?;
+    name.map(|name| fields::named("verdict", &table, &name)).transpose().map_err(de::Error::custom)
 }
 
 fn any() -> String {

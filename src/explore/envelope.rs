@@ -83,6 +83,8 @@ pub struct Breach {
     pub distance: f64,
     /// Where it is best probed: the nearest destroying point, or else the worst one.
     pub at: f64,
+    /// The nearest point with the same verdict that lies a decade or more beyond.
+    pub deeper: Option<f64>,
 }
 
 /// `start_fails` says whether the mode is flagged on the case that the sweep starts from.
@@ -97,7 +99,12 @@ pub fn breaches(start: f64, start_fails: bool, curve: &Curve) -> Vec<Breach> {
             destroying.min_by(|a, b| distance(a).total_cmp(&distance(b))).or_else(worst)?;
         let is_new = witness.verdict.is_flagged() && !(start_fails && nearest == 0.0);
         let penalty = if witness.verdict == Verdict::Destroying { 0.0 } else { MILD_DECADES };
-        is_new.then_some(Breach { distance: distance(witness) + penalty, at: witness.at })
+        let is_deeper = |point: &&Point| {
+            point.verdict == witness.verdict && distance(point) >= distance(witness) + 1.0
+        };
+        let deeper = run.iter().filter(is_deeper).min_by(|a, b| distance(a).total_cmp(&distance(b)));
+        let (distance, deeper) = (distance(witness) + penalty, deeper.map(|point| point.at));
+        is_new.then_some(Breach { distance, at: witness.at, deeper })
     };
     let runs = curve.points.chunk_by(|a, b| a.verdict.is_flagged() == b.verdict.is_flagged());
     runs.filter_map(breach).collect()
@@ -116,8 +123,8 @@ mod tests {
         });
         let curve = Curve { mode: "a".into(), spans: Vec::new(), points: points.collect() };
         assert_eq!(spans(&curve.points).len(), 6);
-        let witnesses: Vec<f64> = breaches(1e3, false, &curve).iter().map(|b| b.at).collect();
-        assert_eq!(witnesses, [1e1, 1e5, 1e7]);
+        let found: Vec<_> = breaches(1e3, false, &curve).iter().map(|b| (b.at, b.deeper)).collect();
+        assert_eq!(found, [(1e1, Some(1.0)), (1e5, None), (1e7, None)]);
         assert_eq!(midpoints(&[curve], |low, _| Some(2.0 * low)).len(), 5);
     }
 }

@@ -128,14 +128,23 @@ fn digests<'a>(sweeps: &'a [Sweep], mode: &'a str) -> impl Iterator<Item = &'a O
     curves(sweeps, mode).flat_map(|curve| &curve.points).map(|point| &point.result.outputs_digest)
 }
 
-/// The variants on which a mode fails, the nearest first, each with how it differs from the base.
+/// A variant on which a mode fails.
+struct Witness {
+    variant: Variant,
+    /// How it differs from the base.
+    trigger: Option<String>,
+    /// The same with its inputs' scale further into the failing range.
+    deeper: Option<Variant>,
+}
+
+/// The nearest first.
 fn witnesses(
     base: &Variant,
     result: &ModeResult,
     axes: &[Axis],
     sweeps: &[Sweep],
     crossings: &[Crossing],
-) -> Vec<(Variant, Option<String>)> {
+) -> Vec<Witness> {
     let fails = result.verdict.is_flagged();
     let mut found = Vec::new();
     let direct = axes.iter().zip(sweeps).map(|(axis, sweep)| (base, axis, sweep, String::new()));
@@ -150,12 +159,15 @@ fn witnesses(
             // Of two that are about as near, a linear input gives the plainer evidence.
             let linear = base.case.op().linear_in(base.case.pass);
             let is_linear = matches!(axis, Axis::Scale(name, _) if linear.contains(name));
-            found.push((breach.distance + if is_linear { 0.0 } else { 0.5 }, variant, trigger));
+            let deeper = breach.deeper.filter(|_| matches!(axis, Axis::Scale(..)));
+            let deeper = deeper.and_then(|at| axis.variant(start, at));
+            let witness = Witness { variant, trigger: Some(trigger), deeper };
+            found.push((breach.distance + if is_linear { 0.0 } else { 0.5 }, witness));
         }
     }
     found.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let found = found.into_iter().map(|(_, variant, trigger)| (variant, Some(trigger)));
-    fails.then(|| (base.clone(), None)).into_iter().chain(found).take(MOST_BREACHES).collect()
+    let given = fails.then(|| Witness { variant: base.clone(), trigger: None, deeper: None });
+    given.into_iter().chain(found.into_iter().map(|entry| entry.1)).take(MOST_BREACHES).collect()
 }
 
 /// One fault for each cause, with the variant that shows it.
@@ -163,10 +175,10 @@ fn faults(
     trials: &mut Trials,
     repros: &mut ReproWriter,
     mode: &str,
-    witnesses: Vec<(Variant, Option<String>)>,
+    witnesses: Vec<Witness>,
 ) -> Vec<(Fault, Variant)> {
     let mut faults: Vec<(Fault, Variant)> = Vec::new();
-    for (variant, trigger) in witnesses {
+    for Witness { variant, trigger, deeper } in witnesses {
         let Some(result) = trials.result(&variant, mode) else { continue };
         let (cause, evidence) = diagnose(trials, &variant, &result);
         // Around a case that fails, the verdict may flicker for the reason that is already known.
@@ -177,7 +189,13 @@ fn faults(
         }
         let (case, verdict) = (variant.to_string(), result.verdict);
         let mut fault = Fault { cause, evidence, case, trigger, verdict, repro: None };
-        fault.repro = repros.repro(trials, &variant, &result, &fault);
+        // At the edge of its range, a fault is gone as soon as the case shrinks.
+        let deeper = deeper.and_then(|deeper| {
+            let its = trials.result(&deeper, mode)?;
+            (diagnose(trials, &deeper, &its).0 == cause).then_some((deeper, its))
+        });
+        let (start, result) = deeper.unwrap_or((variant.clone(), result));
+        fault.repro = repros.repro(trials, &start, &result, &fault);
         faults.push((fault, variant));
     }
     faults

@@ -1,8 +1,9 @@
 """Checks `bnaudit capture` on a GPU, on unchanged training scripts. It needs torchvision.
 
-    python scripts/check_capture.py BNAUDIT [CHECK...]
+    python scripts/check_capture.py BNAUDIT counts|audits|CHECK...
 
-The checks run side by side. Each prints what it measured, and the exit code is 1 if any fails.
+`counts` are the checks of what is recorded, and `audits` those of what is then found. Each
+prints what it measured, and the exit code is 1 if any fails.
 """
 
 from __future__ import annotations
@@ -181,18 +182,20 @@ def compiled_audited(check: Check) -> None:
     assert "26 of 26 calls audited" in check.run(audit, shown=True).output
 
 
-CHECKS: dict[str, Callable[[Check], None]] = {
+Checks = dict[str, Callable[[Check], None]]
+COUNTS: Checks = {
     **{name: partial(counts, job, "") for name, job in JOBS.items()},
     **{
         f"{name}-compiled": partial(counts, job, "compile" if name == "every-op" else "--compile")
         for name, job in JOBS.items()
     },
     "resnet50-autotuned": partial(counts, JOBS["resnet50"], "--autotune"),
-    **{
-        check.__name__.replace("_", "-"): check
-        for check in (tensors, every_op_audited, compiled_audited, finding, remedy, tuner)
-    },
 }
+AUDITS: Checks = {
+    check.__name__.replace("_", "-"): check
+    for check in (finding, remedy, tuner, compiled_audited, tensors, every_op_audited)
+}
+CHECKS = COUNTS | AUDITS
 
 
 def passes(folder: Path, name: str) -> bool:
@@ -207,12 +210,11 @@ def passes(folder: Path, name: str) -> bool:
 
 
 def main() -> None:
-    names = sys.argv[2:] or list(CHECKS)
-    # Named checks all start at once. The whole list would crowd the cores, and spoil the times.
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ThreadPoolExecutor(len(sys.argv[2:]) or 2) as pool,
-    ):
+    groups = {"counts": list(COUNTS), "audits": list(AUDITS)}
+    names = [name for word in sys.argv[2:] for name in groups.get(word, [word])]
+    # More at once would crowd the cores, and spoil the times that the counts take.
+    at_once = 4 if COUNTS.keys() & names else len(AUDITS)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(at_once) as pool:
         outcomes = list(pool.map(partial(passes, Path(folder)), names))
     sys.exit(not all(outcomes))
 

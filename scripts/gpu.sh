@@ -7,10 +7,10 @@
 #
 # CUDNN_PATH is the cuDNN to audit (default: that of python3's PyTorch) and OLD_CUDNN the one that
 # the gate starts from (default: the loader's). REPORTS is the folder to write to, and LIMIT the
-# seconds that one command may take. CAPTURE_CHECKS names some of check_capture.py's checks, in place of all.
+# seconds that one command may take.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
-STEPS=(default engines huge custom explore attention gate reruns pytorch functions capture resnet50 models transformers incidents incidents_pytorch full real errata sanitizers tests speed)
+STEPS=(default engines huge custom explore attention gate reruns pytorch functions counts capture resnet50 models transformers incidents incidents_pytorch full real errata sanitizers tests speed)
 BIN=$PWD/target/gpu
 REPORTS=${REPORTS:-reports}
 export BNAUDIT_BIN=$BIN/bnaudit PYTHONUNBUFFERED=1
@@ -96,9 +96,11 @@ step_functions() {
         audit $name run --config examples/functions/$name/bnaudit.toml --python python3 --out "$REPORTS/$name.json.gz" || return
     done
 }
-step_capture() {
-    timeout -k 5 "${LIMIT:-600}" python3 scripts/check_capture.py "$BNAUDIT_BIN" ${CAPTURE_CHECKS:-} | without_paths >"$REPORTS/capture.txt"
+check_capture() {
+    timeout -k 5 "${LIMIT:-600}" python3 scripts/check_capture.py "$BNAUDIT_BIN" "$1" | without_paths >"$REPORTS/$2.txt"
 }
+step_counts() { check_capture counts counts; }
+step_capture() { check_capture audits capture; }
 step_resnet50() {
     suite resnet50 --python python3 --modes 'cudnn/*,custom/*,torch/eager' &&
         python3 scripts/compare_picks.py "$REPORTS/resnet50.json.gz" >"$REPORTS/picks.txt"

@@ -131,7 +131,7 @@ class Parent:
 
     def run(self, mode: str) -> tuple[dict[str, Any], Tensors]:
         """A run that must succeed, and the outputs that it did not refuse."""
-        attempt = self.order("run", mode=mode, timed=True)
+        attempt = self.order("run", mode=mode, timed=False)
         assert "Ok" in attempt, (mode, attempt)
         assert self.order("fetch") == {"Ok": None}
         refused = dict(attempt["Ok"]["refused"])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -74,7 +73,9 @@ class Backend:
         mode = self.modes[order["mode"]]
         if kind == "prepare":
             return self.attempt(mode, lambda: self.prepare(mode))
-        return self.attempt(mode, lambda: self.run(mode, order["timed"]))
+        if kind == "time":
+            return self.attempt(mode, lambda: self.time(mode))
+        return self.attempt(mode, lambda: self.run(mode))
 
     def user_modes(self, case: Case) -> dict[str, Mode | str]:
         return {each.name: each.load(case) for each in self.functions if each.applies(case)}
@@ -113,7 +114,7 @@ class Backend:
         """Runs the whole pass, since a backward pass compiles only when it is first called."""
         self.prepared[mode.name] = [self.stage().run(mode)]
 
-    def run(self, mode: Mode, is_timed: bool) -> dict[str, Any]:
+    def run(self, mode: Mode) -> dict[str, Any]:
         stage, key, runs = self.stage(), self.key(mode), []
         if key not in self.kernels:
             for _ in range(TRACE_ATTEMPTS):
@@ -122,18 +123,18 @@ class Backend:
                 if not trace.lost_kernels:
                     break
             self.kernels[key] = trace.names
-        # The profiler slows a run down, so a traced run is never the timed one.
-        if is_timed or not runs:
-            runs.append(stage.run(mode, is_timed))
-        if is_timed and self.device.type == "cuda":
-            self.times_us[key] = min(runs[-1].time_us, self.times_us.get(key, math.inf))
+        else:
+            runs.append(stage.run(mode))
         runs = self.prepared.pop(mode.name, []) + runs
         return {
-            "time_us": runs[-1].time_us,
             "kernels": self.kernels[key],
             "faults": list(dict.fromkeys(fault for run in runs for fault in run.faults)),
             "refused": runs[-1].refused,
         }
+
+    def time(self, mode: Mode) -> float:
+        self.times_us[self.key(mode)] = self.stage().time(mode)
+        return self.times_us[self.key(mode)]
 
     def attempt(self, mode: Mode, work: Callable[[], Any]) -> dict[str, Any]:
         try:

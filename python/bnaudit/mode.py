@@ -48,6 +48,7 @@ class Mode:
             "notes": [],
             "default_pick": self.name == "torch/eager",
             "compiles": self.compiles,
+            "is_timed_apart": True,
             "known_time_us": known_time_us,
         }
 

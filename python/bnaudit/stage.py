@@ -22,7 +22,6 @@ from bnaudit.timing import Timer
 
 @dataclass
 class Run:
-    time_us: float = 0.0
     faults: list[str] = field(default_factory=list)
     refused: list[tuple[str, str]] = field(default_factory=list)
 
@@ -56,7 +55,7 @@ class Stage:
     def poisoned(self) -> AbstractContextManager[None]:
         return poisoned([slot.bytes for slot in self.case.outputs.values()], self.device)
 
-    def run(self, mode: Mode, is_timed: bool = False, trace: Trace | None = None) -> Run:
+    def run(self, mode: Mode, trace: Trace | None = None) -> Run:
         """Runs the pass once, and leaves its outputs in their buffers."""
         timer = self.timers.setdefault(mode.name, Timer(self.device))
         for buffer in self.outputs.values():
@@ -68,9 +67,7 @@ class Stage:
             with self.poisoned() if reports_forward else nullcontext():
                 step = mode.on_its_thread(lambda: mode.start(job), self.device)
             with trace.recording() if trace else nullcontext(), self.poisoned():
-                results, time_us = mode.on_its_thread(
-                    lambda: timer.time(step, is_timed), self.device
-                )
+                results = mode.on_its_thread(lambda: timer.run(step), self.device)
             # A further call may reuse the memory of these.
             missing = self.store(results, mode)
             if self.op.finish is not None:
@@ -81,7 +78,17 @@ class Stage:
         missing.update(dict.fromkeys(absent, "the call does not return it"))
         if len(missing) == len(self.outputs):
             raise Unsupported(f"it returns none of {', '.join(self.outputs)}")
-        return Run(time_us, self.repair(), list(missing.items()))
+        return Run(self.repair(), list(missing.items()))
+
+    def time(self, mode: Mode) -> float:
+        """The pass's microseconds. Other workers wait meanwhile, and the runs have made the checks."""
+        timer = self.timers.setdefault(mode.name, Timer(self.device))
+        with mode.in_force(self.case):
+            time_us = mode.on_its_thread(
+                lambda: timer.time(lambda: mode.start(self.job(mode))), self.device
+            )
+        self.repair()
+        return time_us
 
     def store(self, results: Tensors, mode: Mode) -> dict[str, str]:
         """Copies results to their slots. Gives the reason for each that cannot be judged."""

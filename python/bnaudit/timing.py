@@ -13,6 +13,7 @@ T = TypeVar("T")
 # No GPU's clock is much faster, so a hold lasts at least about as long as asked.
 CYCLES_PER_US = 2000
 FIRST_HOLD_US, LONGEST_HOLD_US = 1000.0, 4000.0
+TIMED_RUNS = 2
 
 
 def hold_gpu(microseconds: float) -> None:
@@ -26,22 +27,29 @@ class Timer:
         self.device = device
         self.hold_us = FIRST_HOLD_US
 
-    def time(self, step: Callable[[], T], is_timed: bool) -> tuple[T, float]:
-        """The step's result and its microseconds.
-
-        In a timed run the GPU spins while the step is queued, so that launches are not counted.
-        """
-        if self.device.type != "cuda":
-            return on_host(step)
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        if is_timed:
-            hold_gpu(self.hold_us)
-        start.record()
+    def run(self, step: Callable[[], T]) -> T:
+        """Runs the step to its end, and learns how long it takes to queue."""
         result, queueing_us = on_host(step)
+        if self.device.type == "cuda":
+            torch.cuda.synchronize()
+            self.hold_us = min(2 * queueing_us + 200, LONGEST_HOLD_US)
+        return result
+
+    def time(self, start: Callable[[], Callable[[], object]]) -> float:
+        """The microseconds of the steps that `start` gives. A disturbance can only add to them."""
+        if self.device.type != "cuda":
+            return on_host(start())[1]
+        return min(self.on_gpu(start()) for _ in range(TIMED_RUNS))
+
+    def on_gpu(self, step: Callable[[], object]) -> float:
+        """The GPU spins while the step is queued, so that launches are not counted."""
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        hold_gpu(self.hold_us)
+        start.record()
+        step()
         end.record()
         torch.cuda.synchronize()
-        self.hold_us = min(2 * queueing_us + 200, LONGEST_HOLD_US)
-        return result, start.elapsed_time(end) * 1000
+        return start.elapsed_time(end) * 1000
 
 
 def on_host(step: Callable[[], T]) -> tuple[T, float]:

@@ -208,19 +208,17 @@ impl<'a> CaseRuns<'a> {
         let untimed = usize::from(repeats > 1);
         for access in [Access::Shared, Access::Exclusive] {
             for (mode, record) in modes.iter().zip(&mut records) {
-                let is_last = access == Access::Exclusive || mode.known_time_us.is_some();
+                let is_last = access == Access::Exclusive || mode.is_timed_apart;
                 let total = if is_last { repeats } else { untimed };
                 while record.runs.len() < total && record.failure.is_none() {
-                    match self.run_once(mode, access, judged) {
-                        Ok((mut run, outputs)) => {
-                            run.time_us = mode.known_time_us.unwrap_or(run.time_us);
-                            record.runs.push(result_of(run, outputs, blank(mode)))
-                        }
-                        Err(Stop::Failed(failure)) => {
-                            self.recover(&failure);
-                            record.failure = Some(failure);
-                        }
-                        Err(Stop::Interrupted) => return Err(Interrupted),
+                    let ran = self.run_once(mode, access, judged);
+                    let ran = self.unless_failed(ran, record)?;
+                    record.runs.extend(ran.map(|(run, found)| result_of(run, found, blank(mode))));
+                }
+                if access == Access::Exclusive && mode.is_timed_apart && record.failure.is_none() {
+                    let timed = self.time(mode, judged);
+                    if let Some(time_us) = self.unless_failed(timed, record)? {
+                        record.runs.iter_mut().for_each(|run| run.0.time_us = time_us);
                     }
                 }
             }
@@ -229,12 +227,25 @@ impl<'a> CaseRuns<'a> {
         Ok(records)
     }
 
-    fn run_once(
+    /// A failure goes into the mode's record.
+    fn unless_failed<T>(
         &mut self,
-        mode: &Mode,
-        access: Access,
-        judged: &mut Judged,
-    ) -> Result<(Run, Vec<OutputResult>), Stop> {
+        outcome: Result<T, Stop>,
+        record: &mut Record,
+    ) -> Result<Option<T>, Interrupted> {
+        match outcome {
+            Ok(value) => Ok(Some(value)),
+            Err(Stop::Failed(failure)) => {
+                self.recover(&failure);
+                record.failure = Some(failure);
+                Ok(None)
+            }
+            Err(Stop::Interrupted) => Err(Interrupted),
+        }
+    }
+
+    /// Gets a worker that has the mode compiled, and then the GPU.
+    fn make_ready(&mut self, mode: &Mode, access: Access, judged: &Judged) -> Result<(), Stop> {
         if self.session.worker.is_none() {
             self.is_cold = true;
             self.load(judged)?;
@@ -249,7 +260,27 @@ impl<'a> CaseRuns<'a> {
         let start = Instant::now();
         self.lock.acquire(access);
         self.timers.add("waiting_for_gpu", start);
+        Ok(())
+    }
 
+    fn time(&mut self, mode: &Mode, judged: &Judged) -> Result<f64, Stop> {
+        if let Some(time_us) = mode.known_time_us {
+            return Ok(time_us);
+        }
+        self.make_ready(mode, Access::Exclusive, judged)?;
+        let start = Instant::now();
+        let time_us = self.order(|worker| worker.time(mode))??;
+        self.timers.add("timed_runs", start);
+        Ok(time_us)
+    }
+
+    fn run_once(
+        &mut self,
+        mode: &Mode,
+        access: Access,
+        judged: &mut Judged,
+    ) -> Result<(Run, Vec<OutputResult>), Stop> {
+        self.make_ready(mode, access, judged)?;
         let (start, is_timed) = (Instant::now(), access == Access::Exclusive);
         let mut run = self.order(|worker| worker.run(mode, is_timed))??;
         if is_timed && self.is_cold && run.faults.is_empty() {

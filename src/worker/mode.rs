@@ -17,6 +17,8 @@ pub struct Mode {
     pub tuner_candidate: bool,
     /// It compiles kernels before it first runs, which `timeout` does not count.
     pub compiles: bool,
+    /// It is timed by an order of its own, so that its checks need not keep others off the GPU.
+    pub is_timed_apart: bool,
     /// Its time on an earlier case that differs only in its values. It is then not timed again.
     pub known_time_us: Option<f64>,
 }

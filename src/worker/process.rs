@@ -183,6 +183,11 @@ impl Worker {
         self.ask(&Order::Run { mode: mode.name.clone(), timed: is_timed }, grace)
     }
 
+    pub fn time(&mut self, mode: &Mode) -> Result<Attempt<f64>, Lost> {
+        let grace = if mode.compiles { PREPARATION } else { self.timeout };
+        self.ask(&Order::Time { mode: mode.name.clone() }, grace)
+    }
+
     /// Has the last run's outputs copied to the host.
     pub fn fetch(&mut self) -> Result<Attempt, Lost> {
         self.ask(&Order::Fetch, PREPARATION)

@@ -30,6 +30,8 @@ pub enum Order {
     Prepare { mode: String },
     /// Run a mode of the loaded case once. The answer is `Attempt<Run>`.
     Run { mode: String, timed: bool },
+    /// Time a mode that `is_timed_apart`. The answer is an `Attempt` at its microseconds.
+    Time { mode: String },
     /// Put the last run's outputs in the arena. The answer is `Attempt<()>`.
     Fetch,
     /// The answer is a program that runs the mode without bnaudit, or null.

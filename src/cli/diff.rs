@@ -50,5 +50,5 @@ pub fn execute(args: Args) -> Result<Exit> {
     let (old, new) = (old?, new?);
     let policy = args.policy.resolve(&waivers::configured_in(&new, &args.new)?)?;
     let diff = Diff::new(&old, &new, &policy, args.growth.factor);
-    args.outputs.deliver(&diff, &terminal::diff(&diff), diff.exit())
+    args.outputs.deliver(&diff, &terminal::diff(&diff, args.outputs.verbose), diff.exit())
 }

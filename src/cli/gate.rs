@@ -102,7 +102,7 @@ pub fn execute(mut args: Args) -> Result<Exit> {
     if let Some(journal) = finished.journal.filter(|_| written.is_ok()) {
         journal.remove();
     }
-    settle(written, &terminal::diff(&diff), diff.exit())
+    settle(written, &terminal::diff(&diff, args.outputs.verbose), diff.exit())
 }
 
 impl Args {

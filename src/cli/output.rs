@@ -15,11 +15,14 @@ pub struct Outputs {
     /// Write the outcome as .json, .json.gz, .csv, .html, .md or .xml (JUnit). May be repeated
     #[arg(long = "out", value_name = "FILE")]
     out: Vec<PathBuf>,
+    /// Print every finding in full, and not only what fits one screen
+    #[arg(long, short)]
+    pub verbose: bool,
 }
 
 impl From<Vec<PathBuf>> for Outputs {
     fn from(out: Vec<PathBuf>) -> Self {
-        Self { out }
+        Self { out, verbose: false }
     }
 }
 
@@ -75,7 +78,7 @@ impl Outputs {
         if let Some(journal) = journal.filter(|_| written.is_ok()) {
             journal.remove();
         }
-        settle(written, &terminal::report(&report, policy), policy.exit(&report))
+        settle(written, &terminal::report(&report, policy, self.verbose), policy.exit(&report))
     }
 
     /// Writes the files and prints the summary.

@@ -62,5 +62,6 @@ pub fn execute(args: Args) -> Result<Exit> {
         Exit::Findings if !judging => Exit::Incomplete,
         exit => exit,
     };
-    settle(args.outputs.write_report(&report), &terminal::report(&report, &policy), exit)
+    let summary = terminal::report(&report, &policy, args.outputs.verbose);
+    settle(args.outputs.write_report(&report), &summary, exit)
 }

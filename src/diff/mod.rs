@@ -44,6 +44,7 @@ impl<'a> Diff<'a> {
             changes: Vec::new(),
             cases: Vec::new(),
             pairs: Vec::new(),
+            new_cases: new.cases(),
         };
         for (side, report) in [("old", old), ("new", new)] {
             for gap in report.gaps() {

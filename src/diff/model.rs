@@ -41,6 +41,9 @@ pub struct Diff<'a> {
     /// Every matched result, changed or not.
     #[serde(skip)]
     pub pairs: Vec<Pair<'a>>,
+    /// The new side's results, by case.
+    #[serde(skip)]
+    pub new_cases: Vec<Vec<&'a ModeResult>>,
 }
 
 impl Diff<'_> {

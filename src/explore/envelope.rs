@@ -102,7 +102,8 @@ pub fn breaches(start: f64, start_fails: bool, curve: &Curve) -> Vec<Breach> {
         let is_deeper = |point: &&Point| {
             point.verdict == witness.verdict && distance(point) >= distance(witness) + 1.0
         };
-        let deeper = run.iter().filter(is_deeper).min_by(|a, b| distance(a).total_cmp(&distance(b)));
+        let deeper =
+            run.iter().filter(is_deeper).min_by(|a, b| distance(a).total_cmp(&distance(b)));
         let (distance, deeper) = (distance(witness) + penalty, deeper.map(|point| point.at));
         is_new.then_some(Breach { distance, at: witness.at, deeper })
     };

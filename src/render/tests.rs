@@ -29,7 +29,9 @@ fn a_damaged_report_is_refused_or_works_everywhere() {
         }
         let blocklist = Blocklist::new(&report, ModeResult::is_finding, 0..1);
         let advice = terminal::errata(&blocklist, &report, ModeResult::is_finding);
-        for shown in [terminal::report(&report, &policy), terminal::diff(&changed), advice] {
+        for shown in
+            [terminal::report(&report, &policy, false), terminal::diff(&changed, false), advice]
+        {
             assert!(shown.chars().all(|c| c == '\n' || !c.is_control()));
         }
     }

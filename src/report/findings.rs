@@ -1,43 +1,15 @@
-//! A report's findings, each with the sound modes beside it, grouped and ranked.
+//! A report's findings, each with the sound modes beside it, and grouped by mode.
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
 
-use super::drift::Drift;
-use super::groups::{group_by, tally};
+use super::exposure::Exposure;
+use super::groups::group_by;
 use super::job_scale::JobScales;
 use super::{ModeResult, Report};
 use crate::judge::{Arithmetic, OutputResult, Verdict};
 
-/// Why a reader should care, the most urgent first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Section {
-    /// A mode that the job used, on its real tensors.
-    Used,
-    /// The same on inputs that are drawn at the job's scales.
-    JobScale,
-    /// The same on harsher inputs than the job's.
-    Drift,
-    /// The same on drawn inputs, where the job's scales are unknown.
-    Risk,
-    DefaultPick,
-    Other,
-    Waived,
-}
-
-impl Section {
-    fn of(result: &ModeResult, scales: &JobScales) -> Self {
-        match result {
-            ModeResult { waived: Some(_), .. } => Self::Waived,
-            ModeResult { used: true, .. } if result.has_real_tensors() => Self::Used,
-            ModeResult { used: true, .. } if result.is_at_job_scale() => Self::JobScale,
-            ModeResult { used: true, .. } if scales.covers(result) => Self::Drift,
-            ModeResult { used: true, .. } => Self::Risk,
-            ModeResult { default_pick: true, .. } => Self::DefaultPick,
-            _ => Self::Other,
-        }
-    }
-}
+/// A `degraded` output is minor under this error, or within this many times a sound mode's.
+const MINOR: (f64, f64) = (1e-5, 4.0);
 
 /// A flagged or crashed result, with the modes that passed the same case.
 #[derive(Clone, Copy, Debug)]
@@ -45,8 +17,10 @@ pub struct Finding<'a> {
     pub result: &'a ModeResult,
     /// The fastest `ok` mode that is most like it: the same arithmetic, back end and API.
     pub sound: Option<&'a ModeResult>,
-    /// The fastest `ok` mode that the case allows.
+    /// The fastest `ok` mode that its user can switch to.
     pub fastest: Option<&'a ModeResult>,
+    /// Whether it is over budget by too little to matter.
+    pub is_minor: bool,
 }
 
 fn time(result: &ModeResult) -> f64 {
@@ -58,13 +32,10 @@ fn time(result: &ModeResult) -> f64 {
 pub fn sound_modes<'a>(result: &ModeResult, case: &[&'a ModeResult]) -> Vec<&'a ModeResult> {
     let tf32_allowed = result.field("tf32") != Some("false");
     // A mode that is `ok` only under TF32's wider budget is no remedy unless it errs less.
-    let errs_less = |other: &ModeResult| {
-        let pair = result.worst_output().and_then(|own| Some((own, other.output(&own.name)?)));
-        pair.is_none_or(|(own, its)| 2.0 * its.relative_error.0 < own.relative_error.0)
-    };
     let is_usable = |other: &&ModeResult| {
         let is_fit = other.arithmetic == Arithmetic::Native
-            || tf32_allowed && (result.arithmetic == Arithmetic::Tf32 || errs_less(other));
+            || tf32_allowed
+                && (result.arithmetic == Arithmetic::Tf32 || other.errs_less_than(result));
         other.verdict == Verdict::Ok && is_fit
     };
     let distance = |other: &ModeResult| {
@@ -76,25 +47,40 @@ pub fn sound_modes<'a>(result: &ModeResult, case: &[&'a ModeResult]) -> Vec<&'a 
     sound
 }
 
+fn is_minor(result: &ModeResult, case: &[&ModeResult]) -> bool {
+    let sound = case.iter().filter(|other| {
+        other.verdict == Verdict::Ok
+            && [Arithmetic::Native, result.arithmetic].contains(&other.arithmetic)
+    });
+    let is_small = |own: &OutputResult| {
+        let mut errors = sound.clone().filter_map(|other| other.output(&own.name));
+        let error = own.relative_error.0;
+        error < MINOR.0 || errors.any(|its| error <= MINOR.1 * its.relative_error.0)
+    };
+    let flagged: Vec<_> = result.outputs.iter().filter(|o| o.verdict.is_flagged()).collect();
+    result.verdict == Verdict::Degraded && !flagged.is_empty() && flagged.into_iter().all(is_small)
+}
+
 impl<'a> Finding<'a> {
     /// `case` are all results of the finding's case.
     pub fn new(result: &'a ModeResult, case: &[&'a ModeResult]) -> Self {
         let sound = sound_modes(result, case);
-        // A GPU job cannot switch to a host mode. Nor can a batch that is split over devices
-        // (`shards`) switch to another back end, which needs the batch in one piece.
-        // A PyTorch job reaches only PyTorch's modes.
-        let in_torch = result.used && result.backend() == "torch";
-        let fastest = (sound.iter().copied())
-            .filter(|other| !in_torch || other.backend() == "torch")
-            .filter(|other| (other.backend() == "host") == (result.backend() == "host"))
-            .filter(|other| result.field("shards").is_none() || other.backend() == result.backend())
-            .min_by(|a, b| time(a).total_cmp(&time(b)));
-        Self { result, sound: sound.first().copied(), fastest }
+        let within_reach = sound.iter().copied().filter(|other| result.can_switch_to(other));
+        let fastest = within_reach.min_by(|a, b| time(a).total_cmp(&time(b)));
+        Self { result, sound: sound.first().copied(), fastest, is_minor: is_minor(result, case) }
     }
 
     /// The worst of the outputs that are over budget.
     pub fn output(&self) -> Option<&'a OutputResult> {
         self.result.worst_output().filter(|output| output.verdict.is_flagged())
+    }
+
+    /// Why an output that is within its budget is flagged, as when a dropout mask is not random.
+    pub fn failed_test(&self) -> Option<&'a str> {
+        self.output()
+            .filter(|output| output.excess() <= 1.0 && output.relative_error.0.is_finite())?
+            .reason
+            .as_deref()
     }
 
     /// The sound mode's relative error on that output.
@@ -103,7 +89,7 @@ impl<'a> Finding<'a> {
     }
 
     /// Orders by verdict, then by error, the worst first.
-    fn worst_first(&self, other: &Self) -> Ordering {
+    pub fn worst_first(&self, other: &Self) -> Ordering {
         let error = |finding: &Self| match finding.output() {
             Some(output) if !output.relative_error.0.is_nan() => output.relative_error.0,
             _ => f64::INFINITY,
@@ -130,26 +116,18 @@ impl<'a> Finding<'a> {
     }
 }
 
-/// The findings of one mode, with its knob and math variants, in one section.
+/// Findings that belong together.
 #[derive(Clone, Debug)]
 pub struct Group<'a> {
-    pub section: Section,
     /// Worst first, and never empty.
     pub findings: Vec<Finding<'a>>,
-    /// The number of cases on which the mode ran.
-    pub cases_run: usize,
-    /// At the job's scales: the findings on harsher inputs that are no worse, and so not listed.
-    pub repeats: usize,
-    /// At the job's scales: the worst finding's mode in channels-last, if that cures all of them.
-    pub in_channels_last: Option<&'a ModeResult>,
-    /// On harsher inputs: the finding that is nearest to the job's scales.
-    pub first_fault: Option<(&'a ModeResult, Drift)>,
 }
 
-type ModeKey<'a> = (&'a str, &'a str, &'a str);
+pub(super) type ModeKey<'a> = (&'a str, &'a str, &'a str);
 
-/// Engines are numbered anew in each pass, and each stored bundle stands alone.
-fn mode_key(result: &ModeResult) -> ModeKey<'_> {
+/// A mode with its knob and math variants. Engines are numbered anew in each pass, and each stored
+/// bundle stands alone.
+pub(super) fn mode_key(result: &ModeResult) -> ModeKey<'_> {
     let within = match result {
         _ if result.is_bundle() => &result.case,
         _ if result.is_engine() => &result.pass,
@@ -163,7 +141,8 @@ impl<'a> Group<'a> {
         &self.findings[0]
     }
 
-    fn distinct<T>(&self, of: impl Fn(&Finding<'a>) -> Option<T>) -> Vec<T>
+    /// The values that the findings have, the worst finding's first.
+    pub fn distinct<T>(&self, of: impl Fn(&Finding<'a>) -> Option<T>) -> Vec<T>
     where
         T: std::hash::Hash + Eq + Clone,
     {
@@ -212,66 +191,28 @@ impl<'a> Group<'a> {
     }
 }
 
-/// Harsher inputs tell nothing new of a pass that is as wrong at the job's own scales. This takes
-/// such findings out, and counts them by mode.
-fn take_repeats<'a>(
-    findings: &mut Vec<Finding<'a>>,
+/// The findings of these cases, each with who is exposed to it.
+pub fn exposed<'a>(
+    cases: &[Vec<&'a ModeResult>],
     scales: &JobScales,
-) -> HashMap<ModeKey<'a>, usize> {
-    let within = |section, finding: &Finding| Section::of(finding.result, scales) == section;
-    let key = |result: &'a ModeResult| (mode_key(result), &result.pass, result.field("dtype"));
-    let mut worst = HashMap::new();
-    for Finding { result, .. } in findings.iter().filter(|each| within(Section::JobScale, each)) {
-        let verdict = worst.entry(key(result)).or_insert(result.verdict);
-        *verdict = result.verdict.max(*verdict);
-    }
-    let is_repeat = |finding: &mut Finding<'a>| {
-        within(Section::Drift, finding)
-            && worst.get(&key(finding.result)).is_some_and(|&own| own >= finding.result.verdict)
+) -> Vec<(Exposure, Finding<'a>)> {
+    let of_case = |case: &Vec<&'a ModeResult>| -> Vec<_> {
+        let flagged = case.iter().filter(|result| result.is_finding());
+        flagged.map(|result| Finding::new(result, case)).collect()
     };
-    tally(findings.extract_if(.., is_repeat).map(|each| mode_key(each.result)))
-        .into_iter()
-        .collect()
+    let place = |finding: Finding<'a>| match finding.result.waived {
+        Some(_) => (Exposure::Waived, finding),
+        None => (Exposure::of(&finding, scales), finding),
+    };
+    cases.iter().flat_map(of_case).map(place).collect()
 }
 
-/// Every finding of the report, by section, and in each the worst group first.
+/// Every finding of the report by its mode, the most urgent first.
 pub fn groups(report: &Report) -> Vec<Group<'_>> {
-    let scales = JobScales::of(report);
-    let (mut cases_run, mut run_at_scale) = (HashMap::new(), HashMap::new());
-    let mut findings = Vec::new();
-    for case in report.cases() {
-        let ran = case.iter().filter(|result| result.verdict.ran());
-        for (key, _) in tally(ran.clone().map(|result| mode_key(result))) {
-            *cases_run.entry(key).or_insert(0) += 1;
-        }
-        let at_scale = ran.filter(|result| result.used && result.is_at_job_scale());
-        for (key, _) in tally(at_scale.map(|result| mode_key(result))) {
-            *run_at_scale.entry(key).or_insert(0) += 1;
-        }
-        let flagged = case.iter().filter(|result| result.is_finding());
-        findings.extend(flagged.map(|result| Finding::new(result, &case)));
-    }
-    findings.sort_by(Finding::worst_first);
-    let key = |result| (Section::of(result, &scales), mode_key(result));
-    let repeats = take_repeats(&mut findings, &scales);
-    let mut groups: Vec<_> = group_by(findings.into_iter(), |finding| key(finding.result))
-        .into_iter()
-        .map(|findings| {
-            let (section, mode) = key(findings[0].result);
-            let is_at_scale = section == Section::JobScale;
-            let run = if is_at_scale { &run_at_scale } else { &cases_run };
-            Group {
-                section,
-                cases_run: run.get(&mode).copied().unwrap_or(0),
-                repeats: repeats.get(&mode).copied().filter(|_| is_at_scale).unwrap_or(0),
-                in_channels_last: is_at_scale.then(|| scales.in_channels_last(&findings)).flatten(),
-                first_fault: (section == Section::Drift)
-                    .then(|| scales.first_fault(&findings))
-                    .flatten(),
-                findings,
-            }
-        })
-        .collect();
-    groups.sort_by_key(|group| group.section);
-    groups
+    let cases = report.cases();
+    let mut all = exposed(&cases, &JobScales::of(&cases));
+    all.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.worst_first(&b.1)));
+    let groups = group_by(all.into_iter(), |entry| (entry.0, mode_key(entry.1.result)));
+    let group = |entries: Vec<(_, _)>| Group { findings: entries.iter().map(|e| e.1).collect() };
+    groups.into_iter().map(group).collect()
 }

@@ -2,33 +2,28 @@
 
 use std::collections::HashMap;
 
+use super::ModeResult;
 use super::drift::{self, Drift};
 use super::findings::Finding;
-use super::{ModeResult, Report};
-use crate::case::{Case, Placement};
-use crate::judge::Verdict;
-use crate::tensor::Layout;
+use crate::case::Case;
 
 /// PyTorch has a channels-last format for tensors of these ranks.
 pub const CHANNELS_LAST_RANKS: [usize; 2] = [4, 5];
 
-pub struct JobScales<'a> {
+pub struct JobScales {
     /// The cases of the job, by problem.
     cases: HashMap<String, Vec<Case>>,
-    /// By case and mode.
-    results: HashMap<(&'a str, &'a str), &'a ModeResult>,
 }
 
-impl<'a> JobScales<'a> {
-    pub fn of(report: &'a Report) -> Self {
-        let mut found = Self { cases: HashMap::new(), results: HashMap::new() };
-        for case in report.cases().into_iter().filter(|case| case[0].is_at_job_scale()) {
-            found.results.extend(case.iter().map(|&r| ((r.case.as_str(), r.mode.as_str()), r)));
+impl JobScales {
+    pub fn of(all: &[Vec<&ModeResult>]) -> Self {
+        let mut cases: HashMap<_, Vec<_>> = HashMap::new();
+        for case in all.iter().filter(|case| case[0].is_at_job_scale()) {
             if case.iter().any(|result| result.used && result.verdict.ran()) {
-                found.cases.entry(case[0].problem()).or_default().extend(case[0].case.parse());
+                cases.entry(case[0].problem()).or_default().extend(case[0].case.parse());
             }
         }
-        found
+        Self { cases }
     }
 
     pub fn covers(&self, result: &ModeResult) -> bool {
@@ -36,7 +31,7 @@ impl<'a> JobScales<'a> {
     }
 
     /// The finding whose inputs are nearest to the job's, with the way there.
-    pub fn first_fault(&self, findings: &[Finding<'a>]) -> Option<(&'a ModeResult, Drift)> {
+    pub fn first_fault<'a>(&self, findings: &[Finding<'a>]) -> Option<(&'a ModeResult, Drift)> {
         let nearest = |result: &'a ModeResult| {
             let (case, own) = (result.case.parse().ok()?, self.cases.get(&result.problem())?);
             let drifts = own.iter().filter_map(|job| drift::distance(job, &case));
@@ -44,16 +39,5 @@ impl<'a> JobScales<'a> {
         };
         let all = findings.iter().filter_map(|finding| nearest(finding.result));
         all.min_by(|a, b| a.1.factor.total_cmp(&b.1.factor))
-    }
-
-    /// The first finding's mode with every tensor channels-last, if that is `ok` for all of them.
-    pub fn in_channels_last(&self, findings: &[Finding]) -> Option<&'a ModeResult> {
-        let twin = |finding: &Finding| {
-            let case: Case = finding.result.case.parse().ok()?;
-            let id = Case { placement: Placement::packed(Layout::Nhwc), ..case }.to_string();
-            let twin = self.results.get(&(id.as_str(), finding.result.mode.as_str()))?;
-            (twin.verdict == Verdict::Ok).then_some(*twin)
-        };
-        findings.iter().map(twin).collect::<Option<Vec<_>>>()?.first().copied()
     }
 }

@@ -1,17 +1,20 @@
 //! The stored model of an audit: its fields, and how it is loaded, merged and queried.
 
 mod alignment;
+pub mod causes;
 mod coverage;
 mod default_pick;
 pub mod drift;
 mod environment;
+pub mod exposure;
 pub mod findings;
 pub mod groups;
-mod job_scale;
+pub mod job_scale;
 mod load;
 mod merge;
 mod model;
 mod query;
+pub mod remedy;
 pub mod rerun;
 mod selection;
 mod threshold;

@@ -98,6 +98,16 @@ impl ModeResult {
         self.mode == "torch/benchmark"
     }
 
+    /// The dtype of the case or of the bundle.
+    pub fn dtype(&self) -> Option<&str> {
+        self.dtype.as_deref().or_else(|| self.field("dtype"))
+    }
+
+    /// Whether this is a legacy convolution that adds in f16.
+    pub fn adds_in_f16(&self) -> bool {
+        self.backend() == "cudnn" && self.mode.ends_with("+half")
+    }
+
     /// The mode without its knobs and math type.
     pub fn base_mode(&self) -> &str {
         self.mode.split('+').next().unwrap_or_default()
@@ -107,6 +117,14 @@ impl ModeResult {
     /// pass, version or GPU.
     pub fn is_engine(&self) -> bool {
         self.mode.starts_with("cudnn/engine-")
+    }
+
+    /// Whether its error is under half of the other's, on the other's worst output.
+    pub fn errs_less_than(&self, other: &Self) -> bool {
+        let pair = other.worst_output().and_then(|its| Some((self.output(&its.name)?, its)));
+        pair.is_none_or(|(own, its)| {
+            its.relative_error.0.is_nan() || 2.0 * own.relative_error.0 < its.relative_error.0
+        })
     }
 
     /// What going from this mode to another costs in time, if both were timed.

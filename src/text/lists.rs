@@ -11,6 +11,16 @@ pub fn some_of(items: &[impl AsRef<str>], most: usize) -> String {
     }
 }
 
+/// `a, b and c`.
+pub fn all_of(items: &[impl AsRef<str>]) -> String {
+    match items {
+        [rest @ .., last] if !rest.is_empty() => {
+            format!("{} and {}", some_of(rest, rest.len()), last.as_ref())
+        }
+        _ => some_of(items, 1),
+    }
+}
+
 /// The first `most` lines, with a last one that counts the others.
 pub fn first_lines(mut lines: Vec<String>, most: usize) -> Vec<String> {
     if lines.len() > most {

@@ -19,6 +19,17 @@ pub fn rough(value: f64) -> String {
     }
 }
 
+/// A share to two digits or a whole percent: `0.036%`, `366%`.
+pub fn percent(share: f64) -> String {
+    let value = 100.0 * share;
+    match value {
+        0.0 => "0%".into(),
+        1e-6..10.0 => format!("{}%", format!("{value:.1e}").parse().unwrap_or(value)),
+        10.0..1e7 => format!("{}%", thousands(value.round() as usize)),
+        _ => format!("{value:.1e}%"),
+    }
+}
+
 /// The nearest number that prints in three digits.
 pub fn three_digits(value: f64) -> f64 {
     format!("{value:.2e}").parse().unwrap_or(value)

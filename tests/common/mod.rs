@@ -40,10 +40,12 @@ impl Ran {
         self
     }
 
-    /// Checks that standard output or standard error holds this text.
+    /// Checks that standard output or standard error holds this text, wherever its lines wrap.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        let found = self.stdout.contains(text) || self.stderr.contains(text);
+        let unwrapped = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let found =
+            [&self.stdout, &self.stderr].iter().any(|it| unwrapped(it).contains(&unwrapped(text)));
         assert!(found, "no `{text}` in stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
         self
     }

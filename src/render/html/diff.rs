@@ -5,45 +5,18 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Value as Json, json};
 
 use super::table::Table;
-use crate::diff::{Change, Diff, Kind};
-use crate::render::words::diff::{self as words, Group};
+use crate::diff::{Change, Diff};
+use crate::render::words::diff as words;
+use crate::render::words::summary::Medium;
 use crate::report::groups::group_by;
-use crate::text::thousands;
 
 pub fn diff(diff: &Diff) -> Result<String, String> {
-    let sections = words::sections(diff).into_iter().map(|(kind, total, groups)| {
-        let rows: Vec<_> = groups.iter().map(|group| row(kind, group)).collect();
-        let regressed = kind == Kind::Regressed;
-        json!({ "title": kind.title(), "total": thousands(total), "regressed": regressed, "rows": rows })
-    });
     let page = json!({
-        "outcome": words::outcome(diff),
+        "summary": words::summary(diff, Medium::File),
         "tone": super::tone(diff.exit()),
-        "headline": format!("{} → {}", diff.old, diff.new),
-        "gaps": words::gaps(diff),
-        "environment": words::environment(diff),
-        "warnings": diff.warnings,
-        "coverage": Vec::from_iter(&diff.coverage),
-        "notes": diff.notes,
-        "sections": sections.collect::<Vec<_>>(),
         "version": diff.new.bnaudit,
     });
     super::render("diff.html", page, &table(diff))
-}
-
-fn row(kind: Kind, group: &Group) -> Json {
-    let change = group.first();
-    json!({
-        "standing": (kind == Kind::Regressed).then(|| group.standing()),
-        "mode": group.mode(),
-        "operation": group.operation(),
-        "extent": group.extent(),
-        "way_out": group.way_out(),
-        "layer": change.name,
-        "detail": change.detail,
-        "waived": change.waived,
-        "target": [change.case, change.mode],
-    })
 }
 
 /// Every changed result under its most telling change, then the unchanged ones.

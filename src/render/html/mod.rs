@@ -13,8 +13,9 @@ pub use diff::diff;
 pub use exploration::{envelope, exploration};
 pub use report::report;
 
-const TEMPLATES: [(&str, &str); 9] = [
+const TEMPLATES: [(&str, &str); 10] = [
     ("page.html", include_str!("templates/page.html")),
+    ("summary.html", include_str!("templates/summary.html")),
     ("run.html", include_str!("templates/run.html")),
     ("diff.html", include_str!("templates/diff.html")),
     ("exploration.html", include_str!("templates/exploration.html")),

@@ -1,12 +1,10 @@
 //! Markdown, short enough for a pull request comment or a job summary.
 
-mod diff;
 mod exploration;
-mod report;
+mod summary;
 
-pub use diff::render as diff;
 pub use exploration::render as exploration;
-pub use report::render as report;
+pub use summary::{of_diff as diff, of_report as report};
 
 use crate::text::{self, count, first_lines};
 
@@ -35,8 +33,8 @@ struct Page {
 }
 
 impl Page {
-    fn new(outcome: &str) -> Self {
-        Self { blocks: vec![format!("## bnaudit\n\n**{}**", escape(outcome))] }
+    fn new(opening: &str) -> Self {
+        Self { blocks: vec![format!("## bnaudit\n\n**{}**", escape(opening))] }
     }
 
     fn heading(&mut self, title: &str) {
@@ -78,8 +76,10 @@ impl Page {
     /// Each command is one line that starts with a word, so none can close the fence.
     fn commands(&mut self, commands: impl Iterator<Item = String>) {
         let lines: String = commands.map(|command| command + "\n").collect();
-        let summary = "<summary>Rerun the worst case of each row</summary>";
-        self.blocks.push(format!("<details>{summary}\n\n```sh\n{lines}```\n\n</details>"));
+        let summary = "<summary>Rerun the worst case of each</summary>";
+        if !lines.is_empty() {
+            self.blocks.push(format!("<details>{summary}\n\n```sh\n{lines}```\n\n</details>"));
+        }
     }
 
     fn finish(self) -> String {

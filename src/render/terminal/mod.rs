@@ -1,11 +1,9 @@
 //! What the commands print.
 
-mod diff;
 mod errata;
 mod exploration;
-mod report;
+mod summary;
 
-pub use diff::render as diff;
 pub use errata::render as errata;
 pub use exploration::render as exploration;
-pub use report::render as report;
+pub use summary::{of_diff as diff, of_report as report};

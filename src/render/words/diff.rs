@@ -1,82 +1,245 @@
-//! A diff's changes, grouped and worded for a reader.
+//! The summary of a diff.
 
 use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 
+use super::answer::{self, Focus};
+use super::summary::{Fact, Item, Medium, Summary, Topic, Weight};
 use crate::diff::{Change, Diff, EnvironmentChange, Gap, Kind};
 use crate::error::Exit;
-use crate::report::groups::{group_by, tally};
-use crate::text::{count, some_of, thousands};
+use crate::report::ModeResult;
+use crate::report::causes::{Cause, causes};
+use crate::report::exposure::Exposure;
+use crate::report::findings::Finding;
+use crate::report::groups::group_by;
+use crate::report::job_scale::JobScales;
+use crate::report::remedy::Remedies;
+use crate::text::{count, excerpt, first_lines, some_of, thousands};
 
-/// The changes of one kind to one mode, with its knob and math variants.
-pub struct Group<'a> {
-    /// The most telling first, and never empty.
-    pub changes: Vec<&'a Change<'a>>,
+/// The regressions that fail the command, or those that do not.
+struct Regressions<'a> {
+    /// By case and mode.
+    changes: HashMap<(&'a str, &'a str), Vec<&'a Change<'a>>>,
+    causes: Vec<Cause<'a>>,
 }
 
-impl<'a> Group<'a> {
-    pub fn first(&self) -> &'a Change<'a> {
-        self.changes[0]
-    }
+fn key(result: &ModeResult) -> (&str, &str) {
+    (&result.case, &result.mode)
+}
 
-    /// The mode's full name if all changes share it, and otherwise the part that they share.
-    pub fn mode(&self) -> &'a str {
-        let first = self.first();
-        let alike = self.changes.iter().all(|change| change.mode == first.mode);
-        if alike { first.mode } else { first.subject().base_mode() }
-    }
-
-    /// The op and the pass.
-    pub fn operation(&self) -> String {
-        let subject = self.first().subject();
-        format!("{} {}", subject.op, subject.pass)
-    }
-
-    /// `3 cases`.
-    pub fn extent(&self) -> String {
-        count(group_by(self.changes.iter(), |change| change.case).len(), "case")
-    }
-
-    /// The mode that is `ok` on the most of these cases: `torch/sdpa-flash is ok on all of them`.
-    pub fn way_out(&self) -> Option<String> {
-        let cases = group_by(self.changes.iter(), |change| change.case);
-        let sound = tally(cases.iter().flat_map(|changes| &changes[0].sound_modes));
-        Some(match (*sound.first()?, cases.len()) {
-            ((mode, _), 1) => format!("{mode} is ok there"),
-            ((mode, n), all) if n == all => format!("{mode} is ok on all of them"),
-            ((mode, n), _) => format!("{mode} is ok on {} of them", thousands(n)),
+impl<'a> Regressions<'a> {
+    fn of(diff: &'a Diff<'a>) -> [Self; 2] {
+        let regressed = diff.changes.iter().filter(|change| change.kind == Kind::Regressed);
+        let worse: HashSet<_> = regressed.clone().map(|change| key(change.subject())).collect();
+        // What has itself got worse is no remedy.
+        let results = diff.new_cases.iter().flatten().copied();
+        let remedies =
+            Remedies::new(results.filter(|it| it.is_finding() || !worse.contains(&key(it))));
+        let scales = JobScales::of(&diff.new_cases);
+        let cases: HashMap<_, _> =
+            diff.new_cases.iter().map(|case| (case[0].case.as_str(), &case[..])).collect();
+        let expose = |alike: &Vec<&'a Change<'a>>| {
+            let change = alike[0];
+            let finding =
+                Finding::new(change.subject(), cases.get(change.case).unwrap_or(&&[][..]));
+            let exposure = if change.waived.is_some() {
+                Exposure::Waived
+            } else {
+                Exposure::of(&finding, &scales)
+            };
+            (exposure, finding)
+        };
+        [true, false].map(|fails| {
+            let chosen = regressed.clone().filter(|change| change.fails == fails);
+            let changes = group_by(chosen, |change| key(change.subject()));
+            Self {
+                causes: causes(
+                    changes.iter().map(expose).collect(),
+                    &diff.new_cases,
+                    &scales,
+                    &remedies,
+                ),
+                changes: changes
+                    .into_iter()
+                    .map(|alike| (key(alike[0].subject()), alike))
+                    .collect(),
+            }
         })
     }
 
-    /// How it bears on the exit code, for a regression.
-    pub fn standing(&self) -> &'static str {
-        match self.first() {
-            Change { fails: true, .. } => "fails",
-            Change { waived: Some(_), .. } => "waived",
-            _ => "allowed",
+    fn of_result(&self, result: &'a ModeResult) -> &[&'a Change<'a>] {
+        self.changes.get(&key(result)).map_or(&[], Vec::as_slice)
+    }
+
+    /// What changed in the cause's worst case.
+    fn detail(&self, cause: &Cause<'a>) -> String {
+        let details =
+            self.of_result(cause.group.worst().result).iter().map(|it| it.detail.as_str());
+        details.collect::<Vec<_>>().join("; ")
+    }
+
+    /// A mode that is still `ok`, or is gone, has no symptom but the change.
+    fn symptom(&self, cause: &Cause<'a>) -> String {
+        let worst = cause.group.worst();
+        if worst.result.is_finding() { worst.plain_symptom() } else { self.detail(cause) }
+    }
+
+    fn item(&self, cause: &Cause<'a>, diff: &Diff, medium: Medium) -> Item {
+        let (mut item, worst) = (cause.item(diff.new, medium), cause.group.worst());
+        if worst.result.is_finding() {
+            item.details.truncate(1);
+            item.details.insert(0, self.detail(cause));
+        } else {
+            item.problem = self.detail(cause);
+            item.brief = format!("{}: {}", item.subject, item.problem);
         }
+        if let Some(reason) = self.of_result(worst.result).first().and_then(|it| it.waived.as_ref())
+        {
+            (item.remedy, item.hint) =
+                (Some(format!("Waived: {reason}")), Some(format!("waived: {reason}")));
+        }
+        item
+    }
+
+    fn count(&self, causes: &[Cause<'a>]) -> usize {
+        let results = |cause: &Cause<'a>| -> usize {
+            let own = cause.group.findings.iter().map(|finding| finding.result);
+            let all = own.chain(cause.aliases.iter().copied());
+            all.map(|result| self.of_result(result).len()).sum::<usize>() + cause.repeats
+        };
+        causes.iter().map(results).sum()
+    }
+
+    fn topics(&self, diff: &Diff, medium: Medium, fails: bool) -> Vec<Topic> {
+        let topic = |alike: &[Cause<'a>]| {
+            let (exposure, total) = (alike[0].exposure, thousands(self.count(alike)));
+            let title = if fails { "Regressed" } else { "Regressed without failing" };
+            Topic {
+                title: format!("{title}: {total} {}", exposure.place()),
+                caveat: exposure.caveat(),
+                weight: if fails { exposure.weight().min(Weight::Likely) } else { Weight::Aside },
+                items: alike.iter().map(|cause| self.item(cause, diff, medium)).collect(),
+            }
+        };
+        let all = self.causes.chunk_by(|a, b| a.exposure == b.exposure);
+        all.filter(|alike| alike[0].exposure != Exposure::Minor || medium == Medium::Verbose)
+            .map(topic)
+            .collect()
+    }
+
+    fn minor(&self) -> Option<String> {
+        let minor = self
+            .causes
+            .chunk_by(|a, b| a.exposure == b.exposure)
+            .find(|it| it[0].exposure == Exposure::Minor)?;
+        let (all, mode) = (count(self.count(minor), "regression"), excerpt(&minor[0].group.mode()));
+        Some(format!("{all} still close to sound; at worst {mode}: {}", self.detail(&minor[0])))
     }
 }
 
-/// Each kind that occurs, with its number of changes and their groups, the worst first.
-pub fn sections<'a>(diff: &'a Diff<'a>) -> Vec<(Kind, usize, Vec<Group<'a>>)> {
-    let section = |changes: &'a [Change<'a>]| {
-        let mut sorted: Vec<_> = changes.iter().collect();
-        sorted.sort_by_cached_key(|change| {
-            let subject = change.subject();
-            let error = change.new.or(change.old).and_then(|side| side.relative_error);
-            // The bits of a magnitude order as it does, with NaN above all.
-            let error = error.map(|error| error.0.abs().to_bits());
-            Reverse((change.fails, subject.used, subject.default_pick, subject.verdict, error))
-        });
-        let groups = group_by(sorted.into_iter(), |change| {
-            let subject = change.subject();
-            let standing = (change.fails, change.waived.is_some());
-            (standing, &subject.op, &subject.pass, subject.base_mode())
-        });
-        let groups = groups.into_iter().map(|changes| Group { changes }).collect();
-        (changes[0].kind, changes.len(), groups)
+pub fn summary(diff: &Diff, medium: Medium) -> Summary {
+    let [failing, allowed] = Regressions::of(diff);
+    let others =
+        diff.changes.chunk_by(|a, b| a.kind == b.kind).filter(|it| it[0].kind != Kind::Regressed);
+    let mut topics = failing.topics(diff, medium, true);
+    topics.extend(allowed.topics(diff, medium, false));
+    topics.extend(others.map(other_changes));
+
+    let changed = match environment(diff) {
+        lines if lines.is_empty() => "nothing. The environment is unchanged".into(),
+        lines => first_lines(lines, medium.most(8)).join("; "),
     };
-    diff.changes.chunk_by(|a, b| a.kind == b.kind).map(section).collect()
+    let facts = [
+        ("Not compared", gaps(diff)),
+        ("Minor", [&failing, &allowed].into_iter().filter_map(Regressions::minor).collect()),
+        ("Warning", diff.warnings.clone()),
+        ("Note", diff.notes.clone()),
+        ("Coverage", Vec::from_iter(diff.coverage.clone())),
+        ("Changed", vec![changed]),
+        ("New side", vec![diff.new.to_string()]),
+    ];
+    let facts = facts.into_iter().flat_map(|(label, lines)| {
+        first_lines(lines, medium.most(5)).into_iter().map(move |line| Fact::essential(label, line))
+    });
+    Summary {
+        answer: answer(diff, [&failing, &allowed]),
+        not_covered: answer::not_covered(diff.new, &diff.new_cases),
+        topics,
+        facts: facts.collect(),
+        outcome: outcome(diff, &failing),
+    }
+}
+
+fn answer(diff: &Diff, regressions: [&Regressions; 2]) -> String {
+    let Some(focus) = Focus::of(&diff.new_cases) else { return "Nothing was compared.".into() };
+    let subject = focus.subject(diff.new);
+    for side in regressions {
+        if let own @ [first, ..] = &focus.causes(&side.causes)[..] {
+            let lead = answer::lead(own, &side.symptom(first));
+            return format!("The new side is worse in {subject}: {lead}.");
+        }
+    }
+    if !diff.complete {
+        return format!(
+            "The comparison is incomplete, so it cannot say that {subject} is no worse."
+        );
+    }
+    let causes = || regressions.iter().flat_map(|side| &side.causes);
+    let changes = diff.changes.iter().filter(|change| focus.holds(change.subject()));
+    let aside = match changes
+        .map(|change| change.kind)
+        .filter(|&it| it == Kind::Regressed || it == Kind::StillFlagged)
+        .min()
+    {
+        Some(Kind::Regressed) => ", minor and waived regressions aside",
+        Some(_) => ", though it has faults on both sides",
+        None => "",
+    };
+    let others = causes().any(|cause| cause.exposure < Exposure::Minor);
+    let others = if others { "; the regressions below are in other modes" } else { "" };
+    format!("The new side is no worse in {subject}{aside}{others}.")
+}
+
+/// Changes of one kind that is no regression, by mode.
+fn other_changes(changes: &[Change]) -> Topic {
+    let mut sorted: Vec<_> = changes.iter().collect();
+    sorted.sort_by_cached_key(|change| {
+        let subject = change.subject();
+        let error = change.new.or(change.old).and_then(|side| side.relative_error);
+        // The bits of a magnitude order as it does, with NaN above all.
+        let error = error.map(|error| error.0.abs().to_bits());
+        Reverse((subject.used, subject.default_pick, subject.verdict, error))
+    });
+    let item = |alike: Vec<&Change>| {
+        let (first, result) = (alike[0], alike[0].subject());
+        let mode = if alike.iter().all(|it| it.mode == first.mode) {
+            first.mode
+        } else {
+            result.base_mode()
+        };
+        let cases = count(group_by(alike.iter(), |change| change.case).len(), "case");
+        let subject = format!("{}, {} {}", excerpt(mode), result.op, result.pass);
+        Item {
+            brief: format!("{subject}, {cases}: {}", first.detail),
+            subject,
+            problem: first.detail.clone(),
+            details: vec![
+                cases + &first.name.map(|name| format!("; in {name}")).unwrap_or_default(),
+            ],
+            target: [first.case.to_owned(), first.mode.to_owned()],
+            ..Item::default()
+        }
+    };
+    let groups = group_by(sorted.into_iter(), |change| {
+        let subject = change.subject();
+        (&subject.op, &subject.pass, subject.base_mode())
+    });
+    Topic {
+        title: format!("{}: {}", changes[0].kind.title(), thousands(changes.len())),
+        caveat: None,
+        weight: Weight::Aside,
+        items: groups.into_iter().map(item).collect(),
+    }
 }
 
 /// A line for each change of the environment. The libraries share one.
@@ -102,7 +265,7 @@ pub fn environment(diff: &Diff) -> Vec<String> {
 }
 
 /// A line for each cause of lost coverage, with its first case.
-pub fn gaps(diff: &Diff) -> Vec<String> {
+fn gaps(diff: &Diff) -> Vec<String> {
     let line = |gaps: Vec<&Gap>| match (gaps[0].case, gaps.len()) {
         (None, _) => gaps[0].cause.clone(),
         (Some(case), 1) => format!("{}: {case}", gaps[0].cause),
@@ -112,7 +275,7 @@ pub fn gaps(diff: &Diff) -> Vec<String> {
 }
 
 /// One sentence that explains the exit code.
-pub fn outcome(diff: &Diff) -> String {
+fn outcome(diff: &Diff, failures: &Regressions) -> String {
     let regressed = diff.changes.iter().filter(|change| change.kind == Kind::Regressed);
     let failing = regressed.clone().filter(|change| change.fails).count();
     let waived = regressed.clone().filter(|change| change.waived.is_some()).count();
@@ -128,6 +291,9 @@ pub fn outcome(diff: &Diff) -> String {
         if n > 0 {
             sentence += &format!("; {} {how}", thousands(n));
         }
+    }
+    if failing > 0 && failures.causes.iter().all(|cause| cause.exposure == Exposure::Minor) {
+        sentence += ". All that fail are minor, and --fail-on destroying lets them by";
     }
     sentence + if diff.new.device == "host" { ". No GPU was audited." } else { "." }
 }

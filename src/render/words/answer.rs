@@ -1,0 +1,98 @@
+//! The opening of a summary: whose question the audit answers, and what it did not look at.
+
+use crate::ops::OPS;
+use crate::report::causes::Cause;
+use crate::report::exposure::Exposure;
+use crate::report::{Environment, ModeResult};
+use crate::text::{all_of, count, excerpt, some_of};
+
+/// What the reader runs, as far as the audit knows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Focus {
+    Job,
+    OwnCode,
+    Defaults,
+    /// Only modes that run on request were judged.
+    Selection,
+}
+
+impl Focus {
+    /// `None` if nothing was judged.
+    pub fn of(cases: &[Vec<&ModeResult>]) -> Option<Self> {
+        let focus = [Self::Job, Self::OwnCode, Self::Defaults, Self::Selection];
+        focus.into_iter().find(|it| cases.iter().flatten().any(|r| r.verdict.ran() && it.holds(r)))
+    }
+
+    pub fn holds(self, result: &ModeResult) -> bool {
+        match self {
+            Self::Job => result.used || result.is_bundle(),
+            Self::OwnCode => result.backend() == "user",
+            Self::Defaults => result.default_pick,
+            Self::Selection => true,
+        }
+    }
+
+    /// A clause that can be a sentence's subject.
+    pub fn subject(self, environment: &Environment) -> &'static str {
+        match self {
+            Self::Job if environment.device == "bundle" => "what your program computed",
+            Self::Job => "what your job runs",
+            Self::OwnCode => "your own code",
+            Self::Defaults if environment.components.contains_key("torch") => {
+                "what PyTorch runs by default"
+            }
+            Self::Defaults => "what frameworks run by default in cuDNN",
+            Self::Selection => "what was audited",
+        }
+    }
+
+    /// The causes that the reader has to act on.
+    pub fn causes<'a, 'b>(self, all: &'b [Cause<'a>]) -> Vec<&'b Cause<'a>> {
+        let is_own = |cause: &&Cause| self.holds(cause.group.worst().result);
+        all.iter().filter(|cause| cause.exposure < Exposure::Minor).filter(is_own).collect()
+    }
+}
+
+pub fn capitalised(sentence: &str) -> String {
+    let mut letters = sentence.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
+/// `in attention backward, gradient dq has 64 NaN, and conv has 2 more findings`.
+pub fn lead(causes: &[&Cause], symptom: &str) -> String {
+    let Some((first, rest)) = causes.split_first() else { return String::new() };
+    let line = format!("in {}, {}", excerpt(&first.group.operation()), excerpt(symptom));
+    match rest.len() {
+        0 => line,
+        1 => format!("{line}; 1 more finding follows"),
+        n => format!("{line}; {} follow", count(n, "more finding")),
+    }
+}
+
+/// One sentence.
+pub fn not_covered(environment: &Environment, cases: &[Vec<&ModeResult>]) -> String {
+    let ran = || cases.iter().flatten().filter(|result| result.verdict.ran());
+    let (has_torch, is_job) =
+        (ran().any(|it| it.backend() == "torch"), Focus::of(cases) == Some(Focus::Job));
+    let absent = OPS.iter().map(|op| op.name).filter(|&op| !ran().any(|result| result.op == op));
+    let absent: Vec<_> = absent.collect();
+    let parts = match environment.device.as_str() {
+        "bundle" => vec![Some("other inputs and other modes than the stored ones".into())],
+        device => vec![
+            (device == "host").then(|| "any GPU".into()),
+            (!has_torch).then(|| "PyTorch's own kernels (add --python ENV)".into()),
+            (!environment.modes.is_empty()).then(|| {
+                let patterns: Vec<_> = environment.modes.iter().map(|it| excerpt(it)).collect();
+                format!("modes outside {}", some_of(&patterns, 2))
+            }),
+            match absent.len() {
+                _ if environment.job.is_some() => Some("the job's other ops (see Coverage)".into()),
+                0 => Some("matrix products and fused graphs".into()),
+                n if n + 2 >= OPS.len() => Some("other ops".into()),
+                _ => Some(all_of(&absent)),
+            },
+            (!is_job).then(|| "your own model (see bnaudit capture)".into()),
+        ],
+    };
+    format!("Not looked at: {}.", parts.into_iter().flatten().collect::<Vec<String>>().join("; "))
+}

@@ -1,0 +1,156 @@
+//! A cause in words.
+
+use super::summary::{Item, Medium, Weight};
+use crate::report::Environment;
+use crate::report::causes::Cause;
+use crate::report::drift::{Change, Drift};
+use crate::report::exposure::Exposure;
+use crate::report::groups::tally;
+use crate::text::{all_of, count, excerpt, rough, some_of, thousands};
+
+impl Exposure {
+    /// It follows "Findings" or a count of regressions.
+    pub fn place(self) -> &'static str {
+        match self {
+            Self::RealTensors => "in your job, on its real tensors",
+            Self::JobScale => "in your job, at your scales",
+            Self::Drift => "in your job, if your values drift",
+            Self::Risk => "in your job's modes, on drawn inputs",
+            Self::OwnCode => "in your own kernels and functions",
+            Self::DefaultPick => "in what frameworks run by default",
+            Self::Autotuned => "in modes that an autotuner may pick",
+            Self::Asked => "in modes that run only if you ask for them",
+            Self::Minor => "that are minor",
+            Self::Waived => "that are waived",
+        }
+    }
+
+    /// What to know before acting on its findings.
+    pub fn caveat(self) -> Option<&'static str> {
+        (self == Self::Risk).then_some(
+            "Your scales are unknown. To judge your own values, save them with `bnaudit capture --tensors`.",
+        )
+    }
+
+    pub fn weight(self) -> Weight {
+        match self {
+            _ if self.is_urgent() => Weight::Urgent,
+            Self::Autotuned => Weight::Likely,
+            _ => Weight::Aside,
+        }
+    }
+}
+
+impl Cause<'_> {
+    /// The mode, or the first of several. Stored tensors go by their file's name.
+    fn modes(&self, most: usize) -> String {
+        let worst = self.group.worst().result;
+        let names = match worst.is_bundle() {
+            true => self.group.distinct(|it| Some(excerpt(&it.result.case))),
+            false => self.group.distinct(|it| Some(excerpt(it.result.base_mode()))),
+        };
+        match names.len() {
+            1 => excerpt(&self.group.mode()),
+            _ if worst.adds_in_f16() => "cudnn/*+half".into(),
+            _ => some_of(&names, most),
+        }
+    }
+
+    /// The dtype and the inputs of the worst case.
+    fn setting(&self) -> (String, String) {
+        let worst = self.group.worst();
+        (excerpt(worst.result.dtype().unwrap_or("its dtype")), excerpt(&worst.inputs()))
+    }
+
+    /// `first destroying at dy 100× smaller than yours`.
+    fn distance(&self) -> Option<String> {
+        let (result, Drift { tensor, change, factor }) = self.first_fault?;
+        let times = if factor < 1e6 { thousands(factor.round() as usize) } else { rough(factor) };
+        let way = match change {
+            Change::Smaller => format!("{tensor} {times}× smaller than yours"),
+            Change::Larger => format!("{tensor} {times}× larger than yours"),
+            Change::OffCentre => format!("{tensor} with a mean of {times}× its spread"),
+        };
+        Some(format!("first {} at {way}", result.verdict))
+    }
+
+    /// The cases, layers and aliases that show it.
+    fn extent(&self, medium: Medium) -> Vec<String> {
+        let (group, worst) = (&self.group, self.group.worst().result);
+        let mut parts = Vec::new();
+        if !worst.is_bundle() {
+            let (flagged, inputs) = (group.cases_flagged(), group.inputs());
+            let dtypes = group.distinct(|finding| finding.result.dtype());
+            let mut line =
+                format!("{} of {}", thousands(flagged), count(self.cases_run.max(flagged), "case"));
+            if dtypes.len() > 1 {
+                line += &format!(", in {}", all_of(&dtypes));
+            }
+            if flagged > 1 && !self.conditions.is_empty() {
+                line += &format!(", all with {}", some_of(&self.conditions, medium.most(3)));
+            }
+            if self.repeats > 0 {
+                line += &format!(", and {}", count(self.repeats, "harsher case"));
+            }
+            parts.push(line);
+            parts.extend(
+                (inputs.len() > 1).then(|| format!("inputs: {}", some_of(&inputs, medium.most(3)))),
+            );
+        }
+        let layers: Vec<_> = group.layers().into_iter().map(excerpt).collect();
+        parts.extend(
+            (!layers.is_empty()).then(|| format!("in {}", some_of(&layers, medium.most(2)))),
+        );
+        let own = group.distinct(|finding| Some(finding.result.base_mode()));
+        let aliases = tally(self.aliases.iter().map(|result| result.base_mode()));
+        let aliases: Vec<_> =
+            aliases.iter().filter(|it| !own.contains(&it.0)).map(|it| excerpt(it.0)).collect();
+        parts.extend(
+            (!aliases.is_empty())
+                .then(|| format!("same kernel as {}", some_of(&aliases, medium.most(2)))),
+        );
+        if worst.backend() == "custom" {
+            parts.push("one of bnaudit's own kernels, which no framework runs".into());
+        }
+        parts
+    }
+
+    pub fn item(&self, environment: &Environment, medium: Medium) -> Item {
+        let (worst, (dtype, inputs)) = (self.group.worst(), self.setting());
+        let result = worst.result;
+        let on = match inputs.as_str() {
+            "your scales" => "at your scales".to_owned(),
+            "real tensors" => "on real tensors".to_owned(),
+            _ => format!("on {inputs} inputs"),
+        };
+        let distance = self.distance().map(|it| format!("; {it}")).unwrap_or_default();
+        let cases = self.group.cases_flagged();
+        let details = [self.extent(medium), worst.measures()].map(|parts| parts.join("; "));
+        let remedy = match (self.remedy, &result.waived) {
+            (_, Some(reason)) if self.exposure == Exposure::Waived => {
+                Some(format!("Waived: {reason}"))
+            }
+            (Some(remedy), _) => Some(remedy.sentence(cases)),
+            _ if result.is_bundle() => None,
+            _ => Some("No change that you can make was audited ok on these cases.".into()),
+        };
+        let safe = self.remedy.filter(|it| it.cured >= cases && it.own_faults == 0);
+        Item {
+            verdict: Some(result.verdict),
+            subject: format!("{}, {}", self.modes(medium.most(1)), self.group.operation()),
+            problem: format!("{} in {dtype} {on}{distance}", worst.plain_symptom()),
+            brief: format!(
+                "{} {}: {} ({dtype}, {inputs}){distance}",
+                self.modes(1),
+                result.op,
+                worst.symptom()
+            ),
+            hint: safe.map(|remedy| remedy.action()),
+            details: details.into_iter().filter(|line| !line.is_empty()).collect(),
+            remedy,
+            paste: self.remedy.and_then(|remedy| remedy.paste(environment)),
+            commands: vec![medium.rerun(environment, result)],
+            target: [result.case.clone(), result.mode.clone()],
+        }
+    }
+}

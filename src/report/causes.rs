@@ -1,0 +1,200 @@
+//! Findings gathered by cause, however many layers, knobs and aliases show each.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::ModeResult;
+use super::drift::Drift;
+use super::exposure::Exposure;
+use super::findings::{Finding, Group, ModeKey, mode_key};
+use super::groups::{group_by, tally};
+use super::job_scale::JobScales;
+use super::remedy::{Remedies, Remedy, Trial};
+
+/// Keys of a case id that a summary gives in another way, or that are too fine to describe a cause.
+const NO_CONDITIONS: [&str; 8] =
+    ["op", "pass", "dtype", "inputs", "shape", "filter", "seed", "bundle"];
+
+#[derive(Clone, Debug)]
+pub struct Cause<'a> {
+    pub exposure: Exposure,
+    pub group: Group<'a>,
+    /// The results of other modes that ran the same kernel on these cases.
+    pub aliases: Vec<&'a ModeResult>,
+    /// The number of cases on which the mode ran.
+    pub cases_run: usize,
+    /// The `key=value` fields that all its cases have, and some of the mode's other cases lack.
+    pub conditions: Vec<&'a str>,
+    /// At the job's scales: the findings on harsher inputs that are no worse, and so not listed.
+    pub repeats: usize,
+    /// On harsher inputs: the finding that is nearest to the job's scales.
+    pub first_fault: Option<(&'a ModeResult, Drift)>,
+    pub remedy: Option<Remedy<'a>>,
+}
+
+type Exposed<'a> = (Exposure, Finding<'a>);
+/// By the case and mode of the finding that stands for them.
+type Aliases<'a> = HashMap<(&'a str, &'a str), Vec<&'a ModeResult>>;
+
+/// The most urgent first. `cases` are all results of the audit.
+pub fn causes<'a>(
+    mut findings: Vec<Exposed<'a>>,
+    cases: &[Vec<&'a ModeResult>],
+    scales: &JobScales,
+    remedies: &Remedies<'a>,
+) -> Vec<Cause<'a>> {
+    let mut aliases = take_aliases(&mut findings);
+    let mut repeats = take_repeats(&mut findings);
+    findings.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.worst_first(&b.1)));
+    let ran = cases.iter().flatten().copied().filter(|result| result.verdict.ran());
+    let ran: HashMap<_, _> = group_by(ran, |&result| mode_key(result))
+        .into_iter()
+        .map(|all| (mode_key(all[0]), all))
+        .collect();
+
+    let mut causes = Vec::new();
+    for alike in gather(findings) {
+        let exposure = alike[0].0;
+        let findings = alike.into_iter().map(|entry| entry.1).collect();
+        for (findings, remedy) in split(findings, exposure, remedies) {
+            let (mode, is_at_scale) =
+                (mode_key(findings[0].result), exposure == Exposure::JobScale);
+            let mut run = ran.get(&mode).cloned().unwrap_or_default();
+            run.retain(|result| !is_at_scale || result.used && result.is_at_job_scale());
+            let own =
+                findings.iter().map(|each| (each.result.case.as_str(), each.result.mode.as_str()));
+            causes.push(Cause {
+                exposure,
+                aliases: own.filter_map(|key| aliases.remove(&key)).flatten().collect(),
+                cases_run: tally(run.iter().map(|result| &result.case)).len(),
+                conditions: conditions(&findings, &run),
+                repeats: is_at_scale.then(|| repeats.remove(&mode)).flatten().unwrap_or(0),
+                first_fault: (exposure == Exposure::Drift)
+                    .then(|| scales.first_fault(&findings))
+                    .flatten(),
+                remedy,
+                group: Group { findings },
+            });
+        }
+    }
+    // bnaudit's own kernels are the last that anybody runs.
+    let rank = |cause: &Cause| (cause.exposure, cause.group.worst().result.backend() == "custom");
+    causes.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.group.worst().worst_first(b.group.worst())));
+    causes
+}
+
+fn is_same_kernel(a: &ModeResult, b: &ModeResult) -> bool {
+    let varies = [a, b].iter().all(|result| result.deterministic == Some(false));
+    a.verdict == b.verdict
+        && (a.outputs_digest.is_some() && a.outputs_digest == b.outputs_digest
+            || varies && !a.kernels.is_empty() && a.kernels == b.kernels)
+}
+
+/// Of the modes that ran one kernel on a case, this keeps the one that the reader is most exposed to.
+fn take_aliases<'a>(findings: &mut Vec<Exposed<'a>>) -> Aliases<'a> {
+    let mut aliases = Aliases::new();
+    for mut case in group_by(std::mem::take(findings).into_iter(), |entry| &entry.1.result.case) {
+        case.sort_by_key(|(exposure, it)| {
+            (*exposure, it.result.backend() != "torch", it.result.is_engine())
+        });
+        let start = findings.len();
+        for (exposure, finding) in case {
+            let mut leaders = findings[start..].iter().map(|entry| entry.1.result);
+            let leader = leaders.find(|leader| is_same_kernel(leader, finding.result));
+            match leader.filter(|_| exposure < Exposure::Minor) {
+                Some(it) => aliases.entry((&it.case, &it.mode)).or_default().push(finding.result),
+                None => findings.push((exposure, finding)),
+            }
+        }
+    }
+    aliases
+}
+
+/// Harsher inputs tell nothing new of a pass that is as wrong at the job's own scales. This takes
+/// such findings out, and counts them by mode.
+fn take_repeats<'a>(findings: &mut Vec<Exposed<'a>>) -> HashMap<ModeKey<'a>, usize> {
+    let key = |result: &'a ModeResult| (mode_key(result), &result.pass, result.dtype());
+    let mut worst = HashMap::new();
+    for (_, Finding { result, .. }) in findings.iter().filter(|entry| entry.0 == Exposure::JobScale)
+    {
+        let verdict = worst.entry(key(result)).or_insert(result.verdict);
+        *verdict = result.verdict.max(*verdict);
+    }
+    let is_repeat = |(exposure, Finding { result, .. }): &mut Exposed<'a>| {
+        *exposure == Exposure::Drift
+            && worst.get(&key(result)).is_some_and(|&own| own >= result.verdict)
+    };
+    let repeats = findings.extract_if(.., is_repeat);
+    tally(repeats.map(|entry| mode_key(entry.1.result))).into_iter().collect()
+}
+
+/// One mode's faults of one kind are one cause. So are the legacy calls' sums in f16, the bundles of
+/// one op, and the engines of a pass that fail on the very same dtypes and inputs.
+fn gather(findings: Vec<Exposed<'_>>) -> Vec<Vec<Exposed<'_>>> {
+    let by_mode = group_by(findings.into_iter(), |&(exposure, finding)| {
+        let result = finding.result;
+        let mode = match result {
+            _ if result.is_bundle() => (result.op.as_str(), "", result.dtype().unwrap_or_default()),
+            _ if result.adds_in_f16() => ("", "", "+half"),
+            _ => mode_key(result),
+        };
+        let kind = (
+            result.verdict.is_judged(),
+            result.stray_writes() > 0,
+            finding.failed_test().is_some(),
+        );
+        (exposure, mode, kind, result.waived.as_ref().filter(|_| exposure == Exposure::Waived))
+    });
+    let merged = group_by(by_mode.into_iter().enumerate(), |(place, alike)| {
+        let (exposure, Finding { result, .. }) = alike[0];
+        let triggers =
+            alike.iter().map(|(_, it)| (it.result.dtype(), it.inputs(), it.result.verdict));
+        match result.is_engine() && exposure != Exposure::Waived {
+            true => Ok((exposure, &result.op, &result.pass, BTreeSet::from_iter(triggers))),
+            false => Err(*place),
+        }
+    });
+    merged
+        .into_iter()
+        .map(|groups| groups.into_iter().flat_map(|group| group.1).collect())
+        .collect()
+}
+
+/// A framework's one mode is many kernels. Findings that need different changes have different causes.
+fn split<'a>(
+    mut rest: Vec<Finding<'a>>,
+    exposure: Exposure,
+    remedies: &Remedies<'a>,
+) -> Vec<(Vec<Finding<'a>>, Option<Remedy<'a>>)> {
+    rest.sort_by(Finding::worst_first);
+    let mut parts = Vec::new();
+    while !rest.is_empty() {
+        let remedy = remedies.best(&rest).filter(|_| exposure != Exposure::Waived);
+        let Some(Remedy { change, .. }) = remedy.filter(|_| exposure.is_urgent()) else {
+            parts.push((rest, remedy));
+            break;
+        };
+        let trial = |finding: &Finding<'a>| remedies.trial(change, finding.result);
+        let symptom =
+            |finding: &Finding<'a>| (finding.result.verdict, finding.output().map(|it| &it.name));
+        let cured = rest.iter().filter(|finding| matches!(trial(finding), Trial::Cures(_)));
+        let symptoms: BTreeSet<_> = cured.map(symptom).collect();
+        let belongs = |finding: &mut Finding<'a>| match trial(finding) {
+            Trial::Cures(_) => true,
+            Trial::Untried => symptoms.contains(&symptom(finding)),
+            Trial::Fails => false,
+        };
+        parts.push((rest.extract_if(.., belongs).collect(), remedy));
+    }
+    parts
+}
+
+fn conditions<'a>(findings: &[Finding<'a>], run: &[&ModeResult]) -> Vec<&'a str> {
+    let has = |result: &ModeResult, pair: &str| result.case.split(',').any(|own| own == pair);
+    let is_condition = |pair: &&str| {
+        pair.split_once('=')
+            .is_some_and(|(key, _)| !key.contains('.') && !NO_CONDITIONS.contains(&key))
+            && findings.iter().all(|finding| has(finding.result, pair))
+            && !run.iter().all(|result| has(result, pair))
+    };
+    findings[0].result.case.split(',').filter(is_condition).collect()
+}

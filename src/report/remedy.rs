@@ -1,0 +1,189 @@
+//! What to change about a finding. Only a change that the same audit found `ok` is a remedy.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+
+use super::ModeResult;
+use super::findings::{Finding, sound_modes};
+use super::groups::tally;
+use crate::judge::{Arithmetic, Verdict};
+
+/// The cheapest to make come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Change<'a> {
+    /// Autotuning off.
+    NoAutotuning,
+    ChannelsLast,
+    ChannelsFirst,
+    F32Parameters,
+    /// A copy of a sliced tensor.
+    Packed,
+    Mode(&'a str),
+    /// Whatever runs when no mode is named.
+    DefaultPick,
+    /// The engine blocked, so that another runs.
+    OtherEngine,
+    /// A job's compiled code is fused, so an op compiled by itself is weak evidence.
+    Compile,
+    F32,
+}
+
+const OF_THE_CASE: [Change; 5] = [
+    Change::ChannelsLast,
+    Change::ChannelsFirst,
+    Change::F32Parameters,
+    Change::Packed,
+    Change::F32,
+];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Remedy<'a> {
+    pub change: Change<'a>,
+    /// The worst finding that it cures, and what ran in its place.
+    pub example: (&'a ModeResult, &'a ModeResult),
+    /// The cases on which it was `ok`.
+    pub cured: usize,
+    /// The op's other cases on which it is itself destroying or crashes.
+    pub own_faults: usize,
+}
+
+pub enum Trial<'a> {
+    Cures(&'a ModeResult),
+    /// The audit has no result of it for this case.
+    Untried,
+    Fails,
+}
+
+impl Change<'_> {
+    /// The case id after the change.
+    fn apply(self, id: &str) -> String {
+        let field = |pair: &'_ str| match (self, pair.split_once('=')?) {
+            (Self::ChannelsLast | Self::ChannelsFirst, ("dy_layout", _))
+            | (Self::ChannelsLast | Self::Packed, ("view", "sliced"))
+            | (Self::F32Parameters | Self::F32, ("parameter_dtype", _)) => None,
+            (Self::ChannelsLast, ("layout", "nchw")) => Some("layout=nhwc".to_owned()),
+            (Self::ChannelsFirst, ("layout", "nhwc")) => Some("layout=nchw".to_owned()),
+            (Self::F32, ("dtype", "f16" | "bf16")) => Some("dtype=f32".to_owned()),
+            _ => Some(pair.to_owned()),
+        };
+        id.split(',').filter_map(field).collect::<Vec<_>>().join(",")
+    }
+}
+
+/// The results of an audit, in which remedies are looked up.
+pub struct Remedies<'a> {
+    cases: HashMap<&'a str, Vec<&'a ModeResult>>,
+    /// The results that are destroying or crashed.
+    faults: Vec<&'a ModeResult>,
+}
+
+impl<'a> Remedies<'a> {
+    pub fn new(results: impl Iterator<Item = &'a ModeResult>) -> Self {
+        let (mut cases, mut faults) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+        for result in results {
+            cases.entry(result.case.as_str()).or_default().push(result);
+            faults.extend(
+                (result.is_finding() && result.verdict > Verdict::Degraded).then_some(result),
+            );
+        }
+        Self { cases, faults }
+    }
+
+    fn case(&self, id: &str) -> &[&'a ModeResult] {
+        self.cases.get(id).map_or(&[], Vec::as_slice)
+    }
+
+    /// The change that cures the most of these findings. Among equals it is one with no faults of
+    /// its own, then the cheapest to make, then the fastest.
+    pub fn best(&self, findings: &[Finding<'a>]) -> Option<Remedy<'a>> {
+        let proposals = findings.iter().flat_map(|finding| self.proposals(finding.result));
+        let remedies =
+            tally(proposals).into_iter().filter_map(|(it, _)| self.measure(it, findings));
+        remedies.min_by_key(|remedy| {
+            let kind =
+                if let Change::Mode(_) = remedy.change { Change::Mode("") } else { remedy.change };
+            let (from, to) = remedy.example;
+            let is_last_resort = remedy.change >= Change::Compile;
+            let is_unlike = (to.backend() != "torch", to.arithmetic != from.arithmetic);
+            let time = to.time_us.unwrap_or(f64::INFINITY).to_bits();
+            (is_last_resort, Reverse(remedy.cured), remedy.own_faults > 0, kind, is_unlike, time)
+        })
+    }
+
+    /// The changes that whoever runs this mode can make.
+    fn proposals(&self, result: &'a ModeResult) -> Vec<Change<'a>> {
+        let mut changes = Vec::new();
+        let is_tuned = result.tuner_candidate || result.is_autotuned() || !result.used;
+        if result.is_tunable() && is_tuned && !result.default_pick {
+            changes.push(Change::NoAutotuning);
+        } else if !result.default_pick && !result.used {
+            changes.push(Change::DefaultPick);
+        }
+        changes.extend(result.is_engine().then_some(Change::OtherEngine));
+        if result.backend() == "torch" || result.default_pick {
+            changes.extend(OF_THE_CASE);
+        }
+        for other in sound_modes(result, self.case(&result.case)) {
+            // An engine has no name that a program can pass, and an autotuner's pick is a draw.
+            let is_nameable = !other.is_engine()
+                && !other.is_autotuned()
+                && !(result.is_engine() && other.backend() == "cudnn");
+            changes.extend((is_nameable && result.can_switch_to(other)).then_some(
+                if other.mode == "torch/compile" {
+                    Change::Compile
+                } else {
+                    Change::Mode(&other.mode)
+                },
+            ));
+        }
+        changes
+    }
+
+    /// Whether `other` is what runs after the change, on a case that has the change made.
+    fn is_result_of(change: Change, result: &ModeResult, other: &ModeResult) -> bool {
+        let is_default = other.default_pick && result.can_switch_to(other);
+        match change {
+            Change::Mode(mode) => other.mode == mode,
+            Change::Compile => other.mode == "torch/compile",
+            Change::NoAutotuning | Change::DefaultPick => is_default,
+            Change::OtherEngine => {
+                other.is_engine()
+                    && other.is_tunable() == result.is_tunable()
+                    && other.verdict == Verdict::Ok
+            }
+            _ if result.backend() == "torch" => other.mode == result.mode,
+            _ => is_default && other.backend() == result.backend(),
+        }
+    }
+
+    pub fn trial(&self, change: Change, result: &'a ModeResult) -> Trial<'a> {
+        let id = change.apply(&result.case);
+        if OF_THE_CASE.contains(&change) && id == result.case {
+            return Trial::Fails;
+        }
+        let after = self.case(&id).iter().filter(|other| Self::is_result_of(change, result, other));
+        let time = |other: &&&ModeResult| other.time_us.unwrap_or(f64::INFINITY).to_bits();
+        let Some(&other) = after.min_by_key(time) else { return Trial::Untried };
+        // To be `ok` is no gain under TF32's wider budget, or beside a result that is `ok` too.
+        let widens = other.arithmetic == Arithmetic::Tf32 && result.arithmetic != Arithmetic::Tf32;
+        let is_better = result.is_finding() && !widens || other.errs_less_than(result);
+        if other.verdict == Verdict::Ok && is_better { Trial::Cures(other) } else { Trial::Fails }
+    }
+
+    fn measure(&self, change: Change<'a>, findings: &[Finding<'a>]) -> Option<Remedy<'a>> {
+        let cure = |finding: &Finding<'a>| match self.trial(change, finding.result) {
+            Trial::Cures(other) => Some((finding.result, other)),
+            _ => None,
+        };
+        let cures: Vec<_> = findings.iter().filter_map(cure).collect();
+        let example = *cures.first()?;
+        let faults = self.faults.iter().filter(|other| {
+            other.op == example.0.op
+                && Self::is_result_of(change, example.0, other)
+                && change.apply(&other.case) == other.case
+        });
+        let cured = HashSet::<_>::from_iter(cures.iter().map(|cure| &cure.0.case)).len();
+        let own_faults = HashSet::<_>::from_iter(faults.map(|other| &other.case)).len();
+        Some(Remedy { change, example, cured, own_faults })
+    }
+}

@@ -38,6 +38,10 @@ class Ran:
     output: str
     seconds: float
 
+    def says(self, text: str) -> bool:
+        """Whether the output holds the text, wherever its lines wrap."""
+        return text in " ".join(self.output.split())
+
     def digest(self) -> list[str]:
         """The words of the job's last line."""
         return next(line for line in self.output.splitlines() if line.startswith("digest")).split()
@@ -106,7 +110,7 @@ def tensors(check: Check) -> None:
     added = int(saved.digest()[2]) - int(plain.digest()[2])
     check.say(f"{saved.output.splitlines()[-1]}; {added} MiB more memory; {saved.seconds:.1f} s")
     assert added < MOST_ADDED_MIB and plain.digest()[1] == saved.digest()[1]
-    assert "107 of 107 calls audited" in check.run("bnaudit check step", (0, 1), shown=True).output
+    assert check.run("bnaudit check step", (0, 1), shown=True).says("107 of 107 calls audited")
 
 
 def every_op_audited(check: Check) -> None:
@@ -117,7 +121,7 @@ def every_op_audited(check: Check) -> None:
     ran = check.run(
         "bnaudit run --config job.toml --fail-scope used --fail-on never --jobs 2", shown=True
     )
-    assert "10 of 10 calls audited" in checked.output and "18 of 18 backward passes" in ran.output
+    assert checked.says("10 of 10 calls audited") and ran.says("18 of 18 backward passes")
 
 
 def batchnorm_findings(check: Check, flag: str, modes: str) -> tuple[set[str], str]:
@@ -127,7 +131,7 @@ def batchnorm_findings(check: Check, flag: str, modes: str) -> tuple[set[str], s
         shown=not flag,
     )
     audit = f"bnaudit run --config job.toml --fail-scope used{modes} --out report.json"
-    summary = check.run(audit, (0, 1), shown=True).output
+    summary = " ".join(check.run(audit, (0, 1), shown=True).output.split())
     own = (
         r
         for r in check.load("report.json")["results"]
@@ -179,7 +183,7 @@ def compiled_audited(check: Check) -> None:
     job = "python scripts/train.py decoder --compile"
     check.run(f"bnaudit capture --out job.toml --steps 1 -- {job}")
     audit = "bnaudit run --config job.toml --fail-scope used --fail-on never --jobs 4"
-    assert "26 of 26 calls audited" in check.run(audit, shown=True).output
+    assert check.run(audit, shown=True).says("26 of 26 calls audited")
 
 
 Checks = dict[str, Callable[[Check], None]]

@@ -50,7 +50,7 @@ reruns() {
     for run in 2 3 4 5; do
         timeout -k 5 "${LIMIT:-600}" bnaudit run "$@" --out "$scratch/$run.json.gz" >"$scratch/summary"
         [ $? -le 1 ] || return
-        echo "run $run: $(head -n 1 "$scratch/summary")"
+        echo "run $run: $(grep ^Audited "$scratch/summary")"
     done
     for old in 1 2 3 4 5; do
         for new in $(seq 5 | grep -v $old); do

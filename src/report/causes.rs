@@ -23,6 +23,7 @@ pub struct Cause<'a> {
     /// The number of cases on which the mode ran.
     pub cases_run: usize,
     /// The `key=value` fields that all its cases have, and some of the mode's other cases lack.
+    /// The rarest come first.
     pub conditions: Vec<&'a str>,
     /// At the job's scales: the findings on harsher inputs that are no worse, and so not listed.
     pub repeats: usize,
@@ -82,13 +83,6 @@ pub fn causes<'a>(
     causes
 }
 
-fn is_same_kernel(a: &ModeResult, b: &ModeResult) -> bool {
-    let varies = [a, b].iter().all(|result| result.deterministic == Some(false));
-    a.verdict == b.verdict
-        && (a.outputs_digest.is_some() && a.outputs_digest == b.outputs_digest
-            || varies && !a.kernels.is_empty() && a.kernels == b.kernels)
-}
-
 /// Of the modes that ran one kernel on a case, this keeps the one that the reader is most exposed to.
 fn take_aliases<'a>(findings: &mut Vec<Exposed<'a>>) -> Aliases<'a> {
     let mut aliases = Aliases::new();
@@ -99,7 +93,7 @@ fn take_aliases<'a>(findings: &mut Vec<Exposed<'a>>) -> Aliases<'a> {
         let start = findings.len();
         for (exposure, finding) in case {
             let mut leaders = findings[start..].iter().map(|entry| entry.1.result);
-            let leader = leaders.find(|leader| is_same_kernel(leader, finding.result));
+            let leader = leaders.find(|leader| leader.is_same_kernel(finding.result));
             match leader.filter(|_| exposure < Exposure::Minor) {
                 Some(it) => aliases.entry((&it.case, &it.mode)).or_default().push(finding.result),
                 None => findings.push((exposure, finding)),
@@ -141,6 +135,9 @@ fn gather(findings: Vec<Exposed<'_>>) -> Vec<Vec<Exposed<'_>>> {
             result.verdict.is_judged(),
             result.stray_writes() > 0,
             finding.failed_test().is_some(),
+            // Behind a framework's one mode, NaN and a small error come from different kernels.
+            result.backend() == "torch"
+                && finding.output().is_some_and(|it| !it.relative_error.0.is_finite()),
         );
         (exposure, mode, kind, result.waived.as_ref().filter(|_| exposure == Exposure::Waived))
     });
@@ -148,8 +145,9 @@ fn gather(findings: Vec<Exposed<'_>>) -> Vec<Vec<Exposed<'_>>> {
         let (exposure, Finding { result, .. }) = alike[0];
         let triggers =
             alike.iter().map(|(_, it)| (it.result.dtype(), it.inputs(), it.result.verdict));
+        let pass = result.verdict.is_judged().then_some(&result.pass);
         match result.is_engine() && exposure != Exposure::Waived {
-            true => Ok((exposure, &result.op, &result.pass, BTreeSet::from_iter(triggers))),
+            true => Ok((exposure, &result.op, pass, BTreeSet::from_iter(triggers))),
             false => Err(*place),
         }
     });
@@ -196,5 +194,7 @@ fn conditions<'a>(findings: &[Finding<'a>], run: &[&ModeResult]) -> Vec<&'a str>
             && findings.iter().all(|finding| has(finding.result, pair))
             && !run.iter().all(|result| has(result, pair))
     };
-    findings[0].result.case.split(',').filter(is_condition).collect()
+    let mut all: Vec<_> = findings[0].result.case.split(',').filter(is_condition).collect();
+    all.sort_by_cached_key(|pair| run.iter().filter(|result| has(result, pair)).count());
+    all
 }

@@ -119,6 +119,15 @@ impl ModeResult {
         self.mode.starts_with("cudnn/engine-")
     }
 
+    /// Whether two results of one case come from one kernel: by their bits, or where those vary from
+    /// run to run, by the kernels' names.
+    pub fn is_same_kernel(&self, other: &Self) -> bool {
+        let varies = [self, other].iter().all(|result| result.deterministic == Some(false));
+        self.verdict == other.verdict
+            && (self.outputs_digest.is_some() && self.outputs_digest == other.outputs_digest
+                || varies && !self.kernels.is_empty() && self.kernels == other.kernels)
+    }
+
     /// Whether its error is under half of the other's, on the other's worst output.
     pub fn errs_less_than(&self, other: &Self) -> bool {
         let pair = other.worst_output().and_then(|its| Some((self.output(&its.name)?, its)));

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::ModeResult;
 use super::findings::{Finding, sound_modes};
-use super::groups::tally;
+use super::groups::{group_by, tally};
 use crate::judge::{Arithmetic, Verdict};
 
 /// The cheapest to make come first.
@@ -18,11 +18,13 @@ pub enum Change<'a> {
     F32Parameters,
     /// A copy of a sliced tensor.
     Packed,
-    Mode(&'a str),
+    /// The same legacy convolution, with its sums in f32.
+    F32Sums,
     /// Whatever runs when no mode is named.
     DefaultPick,
     /// The engine blocked, so that another runs.
     OtherEngine,
+    Mode(&'a str),
     /// A job's compiled code is fused, so an op compiled by itself is weak evidence.
     Compile,
     F32,
@@ -103,7 +105,9 @@ impl<'a> Remedies<'a> {
             let kind =
                 if let Change::Mode(_) = remedy.change { Change::Mode("") } else { remedy.change };
             let (from, to) = remedy.example;
-            let is_last_resort = remedy.change >= Change::Compile;
+            // Only a program that calls cuDNN itself can name an algorithm.
+            let names_algorithm = kind == Change::Mode("") && from.is_tunable() && to.is_tunable();
+            let is_last_resort = remedy.change >= Change::Compile || names_algorithm;
             let is_unlike = (to.backend() != "torch", to.arithmetic != from.arithmetic);
             let time = to.time_us.unwrap_or(f64::INFINITY).to_bits();
             (is_last_resort, Reverse(remedy.cured), remedy.own_faults > 0, kind, is_unlike, time)
@@ -119,7 +123,13 @@ impl<'a> Remedies<'a> {
         } else if !result.default_pick && !result.used {
             changes.push(Change::DefaultPick);
         }
-        changes.extend(result.is_engine().then_some(Change::OtherEngine));
+        changes.extend(result.adds_in_f16().then_some(Change::F32Sums));
+        let is_its_engine = |other: &&ModeResult| other.is_engine() && other.is_same_kernel(result);
+        if result.is_engine()
+            || result.is_tunable() && self.case(&result.case).iter().any(is_its_engine)
+        {
+            changes.push(Change::OtherEngine);
+        }
         if result.backend() == "torch" || result.default_pick {
             changes.extend(OF_THE_CASE);
         }
@@ -144,6 +154,7 @@ impl<'a> Remedies<'a> {
         let is_default = other.default_pick && result.can_switch_to(other);
         match change {
             Change::Mode(mode) => other.mode == mode,
+            Change::F32Sums => result.mode.strip_suffix("+half") == Some(&other.mode),
             Change::Compile => other.mode == "torch/compile",
             Change::NoAutotuning | Change::DefaultPick => is_default,
             Change::OtherEngine => {
@@ -175,14 +186,14 @@ impl<'a> Remedies<'a> {
             Trial::Cures(other) => Some((finding.result, other)),
             _ => None,
         };
-        let cures: Vec<_> = findings.iter().filter_map(cure).collect();
-        let example = *cures.first()?;
+        let example = findings.iter().find_map(cure)?;
         let faults = self.faults.iter().filter(|other| {
             other.op == example.0.op
                 && Self::is_result_of(change, example.0, other)
                 && change.apply(&other.case) == other.case
         });
-        let cured = HashSet::<_>::from_iter(cures.iter().map(|cure| &cure.0.case)).len();
+        let cases = group_by(findings.iter(), |finding| &finding.result.case);
+        let cured = cases.iter().filter(|case| case.iter().all(|it| cure(it).is_some())).count();
         let own_faults = HashSet::<_>::from_iter(faults.map(|other| &other.case)).len();
         Some(Remedy { change, example, cured, own_faults })
     }

@@ -58,10 +58,10 @@ pub fn capitalised(sentence: &str) -> String {
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }
 
-/// `in attention backward, gradient dq has 64 NaN, and conv has 2 more findings`.
+/// `in attention backward, gradient dq has 64 NaN; 2 more findings follow`.
 pub fn lead(causes: &[&Cause], symptom: &str) -> String {
     let Some((first, rest)) = causes.split_first() else { return String::new() };
-    let line = format!("in {}, {}", excerpt(&first.group.operation()), excerpt(symptom));
+    let line = format!("in {}, {}", excerpt(&first.group.operation()), symptom);
     match rest.len() {
         0 => line,
         1 => format!("{line}; 1 more finding follows"),

@@ -56,10 +56,25 @@ impl Cause<'_> {
         }
     }
 
-    /// The dtype and the inputs of the worst case.
-    fn setting(&self) -> (String, String) {
-        let worst = self.group.worst();
-        (excerpt(worst.result.dtype().unwrap_or("its dtype")), excerpt(&worst.inputs()))
+    /// What sets the worst case off, as a clause and in a word. Where the inputs are ordinary, it is
+    /// the most unusual thing about its cases.
+    fn trigger(&self) -> (String, String) {
+        let inputs = excerpt(&self.group.worst().inputs());
+        match (inputs.as_str(), self.conditions.first()) {
+            ("your scales", _) => ("at your scales".into(), inputs),
+            ("real tensors", _) => ("on real tensors".into(), inputs),
+            ("normal", Some(it)) => (format!("on normal inputs with {}", excerpt(it)), excerpt(it)),
+            _ => (format!("on {inputs} inputs"), inputs),
+        }
+    }
+
+    fn dtype(&self) -> String {
+        excerpt(self.group.worst().result.dtype().unwrap_or("its dtype"))
+    }
+
+    /// The worst case: `gradient dbeta is 366% off in f32 on tiny-gradients inputs`.
+    pub fn problem(&self) -> String {
+        format!("{} in {} {}", self.group.worst().plain_symptom(), self.dtype(), self.trigger().0)
     }
 
     /// `first destroying at dy 100× smaller than yours`.
@@ -86,8 +101,11 @@ impl Cause<'_> {
             if dtypes.len() > 1 {
                 line += &format!(", in {}", all_of(&dtypes));
             }
-            if flagged > 1 && !self.conditions.is_empty() {
-                line += &format!(", all with {}", some_of(&self.conditions, medium.most(3)));
+            if flagged > 2 && !self.conditions.is_empty() {
+                line += &format!(
+                    ", all with {}",
+                    all_of(&self.conditions[..self.conditions.len().min(medium.most(2))])
+                );
             }
             if self.repeats > 0 {
                 line += &format!(", and {}", count(self.repeats, "harsher case"));
@@ -116,13 +134,8 @@ impl Cause<'_> {
     }
 
     pub fn item(&self, environment: &Environment, medium: Medium) -> Item {
-        let (worst, (dtype, inputs)) = (self.group.worst(), self.setting());
+        let (worst, dtype, inputs) = (self.group.worst(), self.dtype(), self.trigger().1);
         let result = worst.result;
-        let on = match inputs.as_str() {
-            "your scales" => "at your scales".to_owned(),
-            "real tensors" => "on real tensors".to_owned(),
-            _ => format!("on {inputs} inputs"),
-        };
         let distance = self.distance().map(|it| format!("; {it}")).unwrap_or_default();
         let cases = self.group.cases_flagged();
         let details = [self.extent(medium), worst.measures()].map(|parts| parts.join("; "));
@@ -138,14 +151,14 @@ impl Cause<'_> {
         Item {
             verdict: Some(result.verdict),
             subject: format!("{}, {}", self.modes(medium.most(1)), self.group.operation()),
-            problem: format!("{} in {dtype} {on}{distance}", worst.plain_symptom()),
+            problem: self.problem() + &distance,
             brief: format!(
                 "{} {}: {} ({dtype}, {inputs}){distance}",
                 self.modes(1),
                 result.op,
                 worst.symptom()
             ),
-            hint: safe.map(|remedy| remedy.action()),
+            hint: safe.map(|remedy| remedy.action().replace(&format!("{}/", result.backend()), "")),
             details: details.into_iter().filter(|line| !line.is_empty()).collect(),
             remedy,
             paste: self.remedy.and_then(|remedy| remedy.paste(environment)),

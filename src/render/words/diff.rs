@@ -81,7 +81,7 @@ impl<'a> Regressions<'a> {
     /// A mode that is still `ok`, or is gone, has no symptom but the change.
     fn symptom(&self, cause: &Cause<'a>) -> String {
         let worst = cause.group.worst();
-        if worst.result.is_finding() { worst.plain_symptom() } else { self.detail(cause) }
+        if worst.result.is_finding() { cause.problem() } else { self.detail(cause) }
     }
 
     fn item(&self, cause: &Cause<'a>, diff: &Diff, medium: Medium) -> Item {

@@ -12,15 +12,14 @@ fn audited(report: &Report) -> impl Iterator<Item = &ModeResult> + Clone {
 
 /// The machine and the size of the audit.
 fn headline(report: &Report) -> String {
-    let mut line = report.environment.to_string();
-    line += &format!(": {}", count(report.cases().len(), "case"));
+    let mut line = count(report.cases().len(), "case");
     if let Some(shard) = report.shard {
         line += &format!(" (shard {}/{})", shard.index, shard.count);
     }
     if let Some(seconds) = report.seconds.get("total") {
         line += &format!(" in {seconds:.1} s");
     }
-    line
+    format!("{line}; {}", report.environment)
 }
 
 /// A line that would have nothing to say is left out.
@@ -39,6 +38,7 @@ pub fn facts(report: &Report, medium: Medium) -> Vec<Fact> {
     let aside = [
         ("Controls", controls(report)),
         ("Unsupported", not_run(report, Verdict::Unsupported)),
+        ("Back ends", backends(report)),
         ("Same bits", same_bits(report)),
     ];
     let warnings = text::first_lines(warnings(report), medium.most(4));
@@ -84,14 +84,16 @@ fn controls(report: &Report) -> Option<String> {
 }
 
 fn verdicts(report: &Report) -> Option<String> {
-    let ran = audited(report).filter(|result| result.verdict.ran());
     let mut verdicts = tally(audited(report).map(|result| result.verdict));
     verdicts.sort();
     let verdicts: Vec<_> = verdicts.iter().map(|(v, n)| format!("{} {v}", thousands(*n))).collect();
-    let backends = tally(ran.map(ModeResult::backend));
-    let backends: Vec<_> = backends.iter().map(|(b, n)| format!("{b} {}", thousands(*n))).collect();
-    let (verdicts, judged) = (verdicts.join(", "), some_of(&backends, 4));
-    (!backends.is_empty()).then(|| format!("{verdicts} (ran: {judged})"))
+    (!verdicts.is_empty()).then(|| verdicts.join(", "))
+}
+
+fn backends(report: &Report) -> Option<String> {
+    let ran = tally(audited(report).filter(|result| result.verdict.ran()).map(ModeResult::backend));
+    let ran: Vec<_> = ran.iter().map(|(name, n)| format!("{name} {}", thousands(*n))).collect();
+    (!ran.is_empty()).then(|| some_of(&ran, 4))
 }
 
 /// It is said even where nothing is flagged, since the findings may all be on harsher inputs.

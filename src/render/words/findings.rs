@@ -1,6 +1,6 @@
 //! One finding in words.
 
-use crate::judge::{Arithmetic, SLICE_LIMIT};
+use crate::judge::{Arithmetic, SLICE_LIMIT, Verdict};
 use crate::report::findings::Finding;
 use crate::text::{percent, rough, thousands};
 
@@ -8,7 +8,10 @@ impl Finding<'_> {
     /// What went wrong, in a few words: `dbeta is 366% off`.
     pub fn symptom(&self) -> String {
         let Some(output) = self.output() else {
-            return self.result.reason.clone().unwrap_or_else(|| "no reason given".into());
+            return match (self.result.verdict, &self.result.reason) {
+                (Verdict::Crashed, _) => "it crashes".into(),
+                (_, reason) => reason.clone().unwrap_or_else(|| "no reason given".into()),
+            };
         };
         if let Some(test) = self.failed_test() {
             return format!("dropout is wrong: {test}");
@@ -16,6 +19,9 @@ impl Finding<'_> {
         let name = &output.name;
         match (output.nan_count.saturating_sub(output.unjudged), output.relative_error.0) {
             (nans @ 1.., _) => format!("{name} has {} NaN", thousands(nans as usize)),
+            (_, error @ 100.0..f64::INFINITY) => {
+                format!("{name} is off by {}× its size", rough(error))
+            }
             (_, error) if error.is_finite() => format!("{name} is {} off", percent(error)),
             _ if output.inf_count > 0 => {
                 format!("{name} has {} Inf", thousands(output.inf_count as usize))
@@ -38,7 +44,11 @@ impl Finding<'_> {
 
     /// The broken part of the rule, beside a sound mode's error.
     pub fn measures(&self) -> Vec<String> {
-        let Some(output) = self.output() else { return Vec::new() };
+        let Some(output) = self.output() else {
+            return Vec::from_iter(
+                self.result.reason.clone().filter(|_| self.result.verdict == Verdict::Crashed),
+            );
+        };
         let ratio = output.budget_ratio.0;
         let excess = match output.reason.clone() {
             _ if !ratio.is_finite() || self.failed_test().is_some() => None,
@@ -46,7 +56,10 @@ impl Finding<'_> {
             reason => reason,
         };
         let sound = self.sound.zip(self.sound_error());
-        let sound = sound.map(|(it, error)| format!("{} is ok at {}", it.mode, percent(error)));
+        let sound = sound.map(|(it, error)| match error {
+            ..1e-5 => format!("{} is ok at under 0.001%", it.mode),
+            _ => format!("{} is ok at {}", it.mode, percent(error)),
+        });
         [excess, sound, self.result.reason.clone()].into_iter().flatten().collect()
     }
 

@@ -3,7 +3,7 @@
 use crate::judge::Arithmetic;
 use crate::report::remedy::{Change, Remedy};
 use crate::report::{Environment, ModeResult};
-use crate::text::{count, thousands};
+use crate::text::{count, thousands, time_ratio};
 
 const NO_AUTOTUNING: &str = "torch.backends.cudnn.benchmark = False";
 const BLOCK_ENGINES: &str = "bnaudit errata report.json --out errata.json && export CUDNN_ERRATA_JSON_FILE=$PWD/errata.json";
@@ -11,14 +11,14 @@ const BLOCK_ENGINES: &str = "bnaudit errata report.json --out errata.json && exp
 impl Remedy<'_> {
     /// `use cudnn/spatial`.
     pub fn action(&self) -> String {
-        let (from, to) = self.example;
+        let to = self.example.1;
         match self.change {
             Change::NoAutotuning => "turn autotuning off".into(),
             Change::ChannelsLast => "use channels-last".into(),
             Change::ChannelsFirst => "leave channels-last".into(),
             Change::F32Parameters => "keep the parameters in f32".into(),
             Change::Packed => "copy the sliced inputs".into(),
-            Change::DefaultPick if to.is_engine() && from.adds_in_f16() => "add in f32".into(),
+            Change::F32Sums => "add in f32".into(),
             Change::DefaultPick if to.is_engine() => "use the default engine".into(),
             Change::Mode(_) | Change::DefaultPick | Change::Compile => format!("use {}", to.mode),
             Change::OtherEngine => "block the engine".into(),
@@ -29,27 +29,22 @@ impl Remedy<'_> {
     /// The action, with the evidence that it works. `cases` is the number that it should cure.
     pub fn sentence(&self, cases: usize) -> String {
         let (from, to) = self.example;
-        let mut line = match (self.cured, cases) {
-            (_, 1) => format!("Fix: {}, which is ok on this case", self.action()),
-            (n, all) if n >= all => {
-                format!("Fix: {}, which is ok on all {} cases", self.action(), thousands(all))
-            }
-            (n, all) => format!(
-                "Fix: {}, shown ok on only {} of the {} cases",
-                self.action(),
-                thousands(n),
-                thousands(all)
-            ),
+        let mut evidence = match (self.cured, cases) {
+            (1, 1) => "ok on this case".into(),
+            (2, 2) => "ok on both cases".into(),
+            (n, all) if n == all => format!("ok on all {} cases", thousands(all)),
+            (n, all) => format!("shown ok on only {} of the {}", thousands(n), count(all, "case")),
         };
         if to.arithmetic == Arithmetic::Tf32 && from.arithmetic != Arithmetic::Tf32 {
-            line += " with TF32";
+            evidence += ", in TF32";
         }
-        line.extend(from.switch_cost(to).map(|cost| format!("; it takes {cost}")));
+        let times = to.time_us.zip(from.time_us.filter(|&time| time > 0.0));
+        evidence
+            .extend(times.map(|(after, before)| format!("; time {}", time_ratio(after / before))));
+        let mut line = format!("Fix: {} ({evidence})", self.action());
         if self.own_faults > 0 {
-            line += &format!(
-                ". Beware: it is itself destroying on {}",
-                count(self.own_faults, "other case")
-            );
+            line +=
+                &format!(". Beware: it is destroying on {}", count(self.own_faults, "other case"));
         }
         line + "."
     }
@@ -68,13 +63,14 @@ impl Remedy<'_> {
             Change::ChannelsFirst => "model.to(memory_format=torch.contiguous_format)".into(),
             Change::F32Parameters => "layer.float()".into(),
             Change::Packed => "inputs = [x.contiguous() for x in inputs]".into(),
+            Change::F32Sums => "computeType = CUDNN_DATA_FLOAT;".into(),
             Change::OtherEngine => BLOCK_ENGINES.into(),
             Change::F32 => {
                 "with torch.autocast(x.device.type, enabled=False): y = layer.float()(x.float())"
                     .into()
             }
             _ if to.backend() == "torch" => in_pytorch(from, to, environment)?,
-            _ => in_cudnn(from, to)?,
+            _ => in_cudnn(to)?,
         })
     }
 }
@@ -109,7 +105,7 @@ fn in_pytorch(from: &ModeResult, to: &ModeResult, environment: &Environment) -> 
 }
 
 /// For a program that calls cuDNN itself.
-fn in_cudnn(from: &ModeResult, to: &ModeResult) -> Option<String> {
+fn in_cudnn(to: &ModeResult) -> Option<String> {
     let name = to.base_mode().strip_prefix("cudnn/")?;
     let direction = match to.pass.as_str() {
         "backward-data" => "BWD_DATA",
@@ -117,9 +113,6 @@ fn in_cudnn(from: &ModeResult, to: &ModeResult) -> Option<String> {
         _ => "FWD",
     };
     Some(match name.trim_end_matches("-ex") {
-        _ if from.adds_in_f16() && !to.adds_in_f16() && to.is_engine() => {
-            "computeType = CUDNN_DATA_FLOAT;".into()
-        }
         "spatial" => "mode = CUDNN_BATCHNORM_SPATIAL;".into(),
         "persistent" => "mode = CUDNN_BATCHNORM_SPATIAL_PERSISTENT;".into(),
         "accurate" => "algo = CUDNN_SOFTMAX_ACCURATE;".into(),

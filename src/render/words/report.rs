@@ -52,13 +52,12 @@ fn answer(report: &Report, focus: Focus, causes: &[Cause], is_complete: bool) ->
     let (subject, own) = (focus.subject(&report.environment), focus.causes(causes));
     if let Some(first) = own.first() {
         let state = match first.exposure {
-            Exposure::JobScale => "is not sound at your own scales",
             Exposure::Drift if is_complete => "is sound at your own scales, but not if they drift",
             Exposure::Drift => "is not sound if your values drift",
             Exposure::Risk => "is not sound on all inputs",
             _ => "is not sound",
         };
-        let lead = answer::lead(&own, &first.group.worst().plain_symptom());
+        let lead = answer::lead(&own, &first.problem());
         return capitalised(&format!("{subject} {state}: {lead}."));
     }
     if !is_complete {

@@ -169,12 +169,22 @@ def real(folder: Path) -> Problems:
 
 
 def gate(folder: Path) -> Problems:
+    yield from one_screen((folder / "gate.txt").read_text())
     failing = [change for change in read(folder, "gate")["changes"] if change["fails"]]
     if not any(c["mode"] == "torch/eager" and "dq" in c["detail"] for c in failing):
         yield "the gate does not fail on attention's dq under torch/eager"
     for change in failing:
         if not change["case"].startswith("op=attention"):
             yield f"the gate also fails on {change['mode']} on {change['case']}"
+
+
+def one_screen(text: str) -> Problems:
+    """Commands aside, a summary has at most 30 lines of 100 columns."""
+    lines = text.strip().splitlines()[1:]
+    if len(lines) > 30:
+        yield f"a summary has {len(lines)} lines"
+    wide = (line for line in lines if len(line) > 100 and not line.lstrip().startswith("$ "))
+    yield from (f"a summary is too wide: {line}" for line in wide)
 
 
 def reruns(folder: Path, name: str = "reruns") -> Problems:
@@ -192,7 +202,6 @@ def pytorch(folder: Path) -> Problems:
     yield from report.expect("torch/native", "shape=256x3x64x64", "destroying")
     yield from report.expect("torch/sdpa-math", "", "ok")
     yield from (describe(r) for r in report.not_ok("torch/sdpa-flash") if not is_scaled_mask(r))
-    yield from reruns(folder, "pytorch-reruns")
 
 
 def is_scaled_mask(result: Result) -> bool:
@@ -228,6 +237,7 @@ CHECKS: dict[str, Callable[[Path], Problems]] = {
     "gate": gate,
     "reruns": reruns,
     "pytorch": pytorch,
+    "pytorch_reruns": lambda folder: reruns(folder, "pytorch-reruns"),
     "functions": functions,
     "resnet50": resnet50,
     "models": complete("resnext101", "r2plus1d"),

@@ -10,7 +10,7 @@
 # seconds that one command may take.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
-STEPS=(default engines huge custom explore attention gate reruns pytorch functions counts capture resnet50 models transformers incidents incidents_pytorch full real errata sanitizers tests speed)
+STEPS=(default engines huge custom explore attention gate reruns pytorch pytorch_reruns functions counts capture resnet50 models transformers incidents incidents_pytorch full real errata sanitizers tests speed)
 BIN=$PWD/target/gpu
 REPORTS=${REPORTS:-reports}
 export BNAUDIT_BIN=$BIN/bnaudit PYTHONUNBUFFERED=1
@@ -83,13 +83,16 @@ step_reruns() {
         reruns --config configs/ci.toml >"$REPORTS/reruns.txt"
 }
 step_pytorch() {
-    # The first run finds no compiled code of any kind.
+    # It finds no compiled code of any kind.
     (
         export XDG_CACHE_HOME=$scratch/cache TORCHINDUCTOR_CACHE_DIR=$scratch/inductor TRITON_CACHE_DIR=$scratch/triton
         export CUDA_CACHE_PATH=$scratch/cuda
-        suite pytorch --python python3 && cp "$REPORTS/pytorch.json.gz" "$scratch/1.json.gz" &&
-            reruns --suite pytorch --python python3 --fail-on never >"$REPORTS/pytorch-reruns.txt"
+        suite pytorch --python python3
     )
+}
+step_pytorch_reruns() {
+    cp "$REPORTS/pytorch.json.gz" "$scratch/1.json.gz" &&
+        reruns --suite pytorch --python python3 --fail-on never >"$REPORTS/pytorch-reruns.txt"
 }
 step_functions() {
     for name in triton flax; do

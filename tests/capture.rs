@@ -62,7 +62,7 @@ fn every_format_of_a_report_and_a_diff_has_the_coverage() {
     let outs = |name: &str| formats.map(|format| format!(" --out {name}.{format}")).concat();
     let line = "2 of 3 calls audited (attention 0 of 1, softmax 2 of 2)";
     let ran = folder.run(&format!("run --config job.toml --out r.json{}", outs("r"))).exits(0);
-    ran.says(line).says("it is fused").says("Outside bnaudit's reach").says("Your scales  1 ok");
+    ran.says(line).says("it is fused").says("Outside bnaudit's reach").says("Your scales 1 ok");
     folder.run(&format!("diff r.json r.json --out d.json{}", outs("d"))).exits(0).says(line);
     for file in formats
         .iter()
@@ -244,11 +244,12 @@ fn packaged_as_a_wheel_it_captures_and_audits_with_no_rust() {
     // Unoptimised and beside the other builds, since only the packaging is under test.
     let build = format!(
         "cd '{}' && PATH=$(dirname {tools}):$PATH CARGO_PROFILE_DEV_OPT_LEVEL=0 maturin build \
-         --target-dir target/packaged --out '{}'",
+         --zig --compatibility manylinux_2_28 --target-dir target/packaged --out '{}'",
         repo("").display(),
         folder.root().display()
     );
     shell(&folder, &build).exits(0);
+    shell(&folder, "ls bnaudit-*-manylinux_2_28_*.whl").exits(0);
     // The new environment borrows PyTorch, in place of downloading it again.
     let install = format!(
         "{tools} -m venv env && env/bin/pip install --no-index *.whl && \

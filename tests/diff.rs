@@ -60,7 +60,7 @@ fn turning_tf32_on_fails() {
     let mut old = report(&[ok("gemm")]);
     old["environment"]["variables"] = json!({ "NVIDIA_TF32_OVERRIDE": "0" });
     let ran = diff_reports(&old, &report(&[tf32]), "", "").exits(1).says("now declares TF32");
-    assert_eq!(ran.stdout.lines().nth(1), Some("  NVIDIA_TF32_OVERRIDE: 0 → (none)"));
+    ran.says("The environment changed. NVIDIA_TF32_OVERRIDE: 0 → (none)");
 }
 
 #[test]
@@ -215,7 +215,7 @@ fn waivers_cover_regressions_within_their_bounds() {
         "cudnn = '9.19'",
         "expires = 9999-01-01",
     ] {
-        waived(keys).exits(0).says("waived: unused");
+        waived(keys).exits(0).says("Waived: unused");
     }
     waived("case = 'dtype=f16'").exits(1).says("is stale");
     waived("up_to = 'degraded'").exits(1);
@@ -395,7 +395,7 @@ fn another_kernel_behind_eager_is_one_entry_with_a_way_out() {
     let broken = side(with(destroying("torch/eager"), cudnn));
     let waiver = "[[waivers]]\nmode = 'torch/eager'\nreason = 'not written for a default pick'";
     let ran = diff_reports(&old, &broken, "--fail-scope default", waiver).exits(1);
-    let ran = ran.says("50 cases; torch/sdpa-flash is ok on all of them").says(change);
+    let ran = ran.says("use torch/sdpa-flash (ok on all 50 cases)").says(change);
     assert_eq!(ran.stdout.matches("--modes torch/eager").count(), 1, "{}", ran.stdout);
 }
 

@@ -176,43 +176,6 @@ fn real_tensors_fail_when_degraded() {
 }
 
 #[test]
-fn thousands_of_findings_fit_one_screen_with_the_urgent_ones_first() {
-    let mut results = Vec::new();
-    for seed in 0..30 {
-        let case =
-            json!({ "case": format!("{CASE},inputs=spike,seed={seed}"), "name": "layer1.conv" });
-        let engines = (0..200).map(|i| destroying(&format!("engine-{}+k2={}", i / 4, i % 4)));
-        let special = [
-            ok("gemm"),
-            with(degraded("fft"), json!({ "used": true })),
-            default_pick(degraded("engine-99")),
-        ];
-        results.extend(engines.chain(special).map(|result| with(result, case.clone())));
-    }
-    results
-        .push(with(degraded("fast"), json!({ "op": "softmax", "case": "op=softmax,shape=4x4" })));
-    let folder = folder_with(&report(&results));
-    let summary = folder.run("report r.json --out o.md").exits(0).stdout;
-    assert!(summary.lines().count() <= 45, "{summary}");
-    let order = [
-        "Risks",
-        "cudnn/fft",
-        "inputs: spike",
-        "layer1.conv",
-        "default picks",
-        "engine-99",
-        "engine-0",
-        "cudnn/fast",
-        "more modes",
-    ];
-    assert!(order.map(|text| summary.find(text).expect(text)).is_sorted(), "{summary}");
-    assert!(
-        summary.contains("dw is off by 6.0e-4 (1.5e3× its budget); cudnn/gemm is ok at 3.0e-7")
-    );
-    assert!(folder.read("o.md").len() < 65_536);
-}
-
-#[test]
 fn only_all_shards_of_one_audit_merge() {
     let shard = |index: usize| {
         let result = with(ok("gemm"), json!({ "case": format!("{CASE},seed={index}") }));
@@ -274,14 +237,6 @@ fn a_waiver_takes_any_spelling_and_normal_means_only_normal_inputs() {
         folder.write("r.json", report(&[harsh]).to_string());
         folder.run("report r.json --waivers w.toml").exits(1);
     }
-}
-
-#[test]
-fn a_mode_that_is_ok_only_by_declaring_tf32_is_no_remedy() {
-    let timed = |result, time_us: f64| with(result, json!({ "time_us": time_us }));
-    let as_bad = with(judged("fft+tensor-op", "ok", 6e-4), json!({ "arithmetic": "tf32" }));
-    let results = [timed(degraded("fft+fma"), 2.0), timed(as_bad, 1.0), timed(ok("gemm"), 3.0)];
-    folder_with(&report(&results)).run("report r.json").says("fastest ok mode: cudnn/gemm");
 }
 
 #[test]

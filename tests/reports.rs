@@ -27,7 +27,7 @@ fn the_remedy_for_a_synchronised_mode_is_synchronised_too() {
     Ran::of(command.arg(repo("reports/default.json.gz")).output().unwrap()).exits(0);
     let page = folder.read("r.md");
     let row = page.lines().find(|line| line.contains("custom/sync-sums")).unwrap();
-    assert!(row.contains("fastest ok mode: custom/sync-welford"), "{row}");
+    assert!(row.contains("use custom/sync-welford"), "{row}");
 }
 
 #[test]

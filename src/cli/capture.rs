@@ -8,7 +8,7 @@ use super::{files, print};
 use crate::capture::{Capture, GRACE, Outcome};
 use crate::config::BUNDLES_CONFIG;
 use crate::error::{Error, Exit, Result};
-use crate::import::{self, Captured, Format};
+use crate::import::{self, Config, Format};
 use crate::text;
 
 const EXAMPLES: &str = "\
@@ -81,8 +81,11 @@ pub fn execute(args: Args) -> Result<Exit> {
     }
     let python = captured.python().map(|path| format!(" --python {}", text::shell_word(path)));
     let flags = python.unwrap_or_default() + " --fail-scope used";
-    let written = super::import::write(&captured.config(&faults), format, &args.out, &flags);
-    let saved = args.tensors.as_ref().map_or(Ok(()), |to| write_bundles(&captured, &faults, to));
+    let config = captured.config(&faults).of_command(command);
+    let written = super::import::write(&config, format, &args.out, &flags);
+    let saved = args.tensors.as_ref().map_or(Ok(()), |to| {
+        write_bundles(&captured.bundles_config(to, &faults).of_command(command), to)
+    });
     if !faults.is_empty() {
         faults.push("The config holds only what was recorded".into());
     }
@@ -90,8 +93,7 @@ pub fn execute(args: Args) -> Result<Exit> {
     super::output::all_written([written, saved, faulted]).map(|()| Exit::Clean)
 }
 
-fn write_bundles(captured: &Captured, faults: &[String], folder: &Path) -> Result<()> {
-    let config = captured.bundles_config(folder, faults);
+fn write_bundles(config: &Config, folder: &Path) -> Result<()> {
     let bundles = files::bundles_in(folder)?;
     print(config.notes())?;
     if bundles.is_empty() {

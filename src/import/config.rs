@@ -1,6 +1,7 @@
 //! A job as a config, and as a summary for the terminal.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::Path;
 
 use serde_json::{Map, Value, json};
@@ -48,6 +49,13 @@ pub struct Config {
 
 impl Config {
     /// Of cuDNN's log alone.
+    /// The same, as the config of this command.
+    pub fn of_command(mut self, command: &[OsString]) -> Self {
+        let word = |word: &OsString| text::without_paths(&word.to_string_lossy());
+        self.seen.command = command.iter().map(word).collect();
+        self
+    }
+
     pub fn new(job: &Job) -> Self {
         let blocks = job.blocks();
         let mut seen = Seen { limits: vec![ONLY_LOGGED.into()], ..Seen::default() };

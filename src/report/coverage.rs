@@ -22,6 +22,9 @@ pub struct Seen {
     /// The versions of PyTorch that it ran on.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub torch: Vec<String>,
+    /// The words of the command that ran it, with absolute paths cut to their file names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
     /// Why calls were not audited, or not as they ran.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub limits: Vec<String>,
@@ -36,6 +39,9 @@ impl Seen {
         }
         self.backward_passes = self.backward_passes.saturating_add(other.backward_passes);
         self.torch.extend(other.torch);
+        if self.command != other.command {
+            self.command.clear();
+        }
         self.limits.extend(other.limits);
         self
     }

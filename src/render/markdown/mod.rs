@@ -76,7 +76,7 @@ impl Page {
     /// Each command is one line that starts with a word, so none can close the fence.
     fn commands(&mut self, commands: impl Iterator<Item = String>) {
         let lines: String = commands.map(|command| command + "\n").collect();
-        let summary = "<summary>Rerun the worst case of each</summary>";
+        let summary = "<summary>Commands that tell more</summary>";
         if !lines.is_empty() {
             self.blocks.push(format!("<details>{summary}\n\n```sh\n{lines}```\n\n</details>"));
         }

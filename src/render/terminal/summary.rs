@@ -9,6 +9,7 @@ use crate::policy::Policy;
 use crate::render::words::summary::{Fact, Item, Medium, Summary, Topic, Weight};
 use crate::render::words::{diff, report};
 use crate::report::Report;
+use crate::report::groups::group_by;
 use crate::text::{first_lines, printable, thousands};
 
 const LINES: usize = 30;
@@ -38,13 +39,15 @@ pub fn of_diff(diff: &Diff, is_verbose: bool) -> String {
 struct Part {
     /// Each with its turn. Forms get their lines turn by turn, while there are any.
     forms: Vec<(usize, Vec<String>)>,
+    /// Its place within a turn.
+    rank: usize,
     /// The number of forms that have been reached.
     reached: usize,
 }
 
 impl Part {
     fn new(forms: impl IntoIterator<Item = (usize, Vec<String>)>) -> Self {
-        Self { forms: forms.into_iter().collect(), reached: 0 }
+        Self { forms: forms.into_iter().collect(), rank: 0, reached: 0 }
     }
 
     fn lines(&self) -> &[String] {
@@ -87,10 +90,8 @@ fn render(summary: &Summary, medium: Medium) -> String {
     for (topic, parts) in summary.topics.iter().zip(&topics).filter(|it| it.1[0].reached > 0) {
         let (shown, all) =
             (parts[1..].iter().filter(|part| part.reached > 0).count(), topic.items.len());
-        let hidden = if 0 < shown && shown < all {
-            format!(" (the first {shown} of {})", thousands(all))
-        } else if shown == 0 && !topic.title.contains(':') {
-            format!(": {}", thousands(all))
+        let hidden = if shown < all {
+            format!(" ({shown} of {} shown)", thousands(all))
         } else {
             String::new()
         };
@@ -106,10 +107,12 @@ fn render(summary: &Summary, medium: Medium) -> String {
 fn allot(parts: &mut [&mut Part], mut room: usize) {
     let mut turns = Vec::new();
     for (place, part) in parts.iter().enumerate() {
-        turns.extend(part.forms.iter().enumerate().map(|(form, (turn, _))| (*turn, place, form)));
+        turns.extend(
+            part.forms.iter().enumerate().map(|(form, (turn, _))| (*turn, part.rank, place, form)),
+        );
     }
     turns.sort_unstable();
-    for (_, place, form) in turns {
+    for (.., place, form) in turns {
         let part = &mut *parts[place];
         let cost = part.forms[form].1.len().saturating_sub(part.lines().len());
         if part.reached == form && cost <= room {
@@ -123,6 +126,13 @@ fn topic(topic: &Topic, is_first: bool) -> Vec<Part> {
     let title = vec![topic.title.clone()];
     let with_caveat =
         [title.clone(), topic.caveat.map_or(Vec::new(), |it| wrap("  ", "  ", it))].concat();
+    // Ops take turns, so that dozens of convolution engines cannot push one softmax fault off.
+    let by_op = group_by(0..topic.items.len(), |&i| topic.items[i].target[0].split(',').next());
+    let mut order: Vec<_> =
+        by_op.into_iter().flat_map(|same| same.into_iter().enumerate()).collect();
+    order.sort_unstable();
+    let mut ranks = vec![0; order.len()];
+    order.iter().enumerate().for_each(|(rank, entry)| ranks[entry.1] = rank);
     let item = |(rank, item): (usize, &Item)| {
         let is_fault = item.verdict.is_some();
         // The turns of one line, of the finding with its remedy, and of everything.
@@ -137,11 +147,11 @@ fn topic(topic: &Topic, is_first: bool) -> Vec<Part> {
             (Weight::Aside, 0) => [11, 15, 27],
             _ => [14, 28, 28],
         };
-        Part::new(turns.into_iter().zip(forms(item)))
+        Part { rank, ..Part::new(turns.into_iter().zip(forms(item))) }
     };
     [Part::new([(1, title), (3, with_caveat)])]
         .into_iter()
-        .chain(topic.items.iter().enumerate().map(item))
+        .chain(ranks.into_iter().zip(&topic.items).map(item))
         .collect()
 }
 

@@ -6,7 +6,7 @@ use crate::report::causes::Cause;
 use crate::report::drift::{Change, Drift};
 use crate::report::exposure::Exposure;
 use crate::report::groups::tally;
-use crate::text::{all_of, count, excerpt, rough, some_of, thousands};
+use crate::text::{all_of, count, excerpt, printable, rough, shell_word, some_of, thousands};
 
 impl Exposure {
     /// It follows "Findings" or a count of regressions.
@@ -20,8 +20,8 @@ impl Exposure {
             Self::DefaultPick => "in what frameworks run by default",
             Self::Autotuned => "in modes that an autotuner may pick",
             Self::Asked => "in modes that run only if you ask for them",
-            Self::Minor => "that are minor",
-            Self::Waived => "that are waived",
+            Self::Minor => "of minor size",
+            Self::Waived => "under a waiver",
         }
     }
 
@@ -133,6 +133,27 @@ impl Cause<'_> {
         parts
     }
 
+    /// The command that measures what a finding in a PyTorch job costs its model.
+    fn impact(&self, environment: &Environment) -> Option<String> {
+        let job = environment
+            .job
+            .as_ref()
+            .filter(|job| !job.torch.is_empty() && !job.command.is_empty())?;
+        let start = [
+            "bnaudit",
+            "impact",
+            "--metric",
+            r"accuracy (\S+)",
+            "--ops",
+            &self.group.worst().result.op,
+            "--",
+        ];
+        let words = start.into_iter().chain(job.command.iter().map(String::as_str));
+        self.exposure
+            .is_job()
+            .then(|| printable(&words.map(shell_word).collect::<Vec<_>>().join(" ")))
+    }
+
     pub fn item(&self, environment: &Environment, medium: Medium) -> Item {
         let (worst, dtype, inputs) = (self.group.worst(), self.dtype(), self.trigger().1);
         let result = worst.result;
@@ -162,7 +183,10 @@ impl Cause<'_> {
             details: details.into_iter().filter(|line| !line.is_empty()).collect(),
             remedy,
             paste: self.remedy.and_then(|remedy| remedy.paste(environment)),
-            commands: vec![medium.rerun(environment, result)],
+            commands: [medium.rerun(environment, result)]
+                .into_iter()
+                .chain(self.impact(environment))
+                .collect(),
             target: [result.case.clone(), result.mode.clone()],
         }
     }

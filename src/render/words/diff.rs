@@ -146,8 +146,10 @@ pub fn summary(diff: &Diff, medium: Medium) -> Summary {
     topics.extend(others.map(other_changes));
 
     let changed = match environment(diff) {
-        lines if lines.is_empty() => "nothing. The environment is unchanged".into(),
-        lines => first_lines(lines, medium.most(8)).join("; "),
+        lines if lines.is_empty() => "The environment is unchanged".into(),
+        lines => {
+            format!("The environment changed. {}", first_lines(lines, medium.most(8)).join("; "))
+        }
     };
     let facts = [
         ("Not compared", gaps(diff)),
@@ -155,7 +157,7 @@ pub fn summary(diff: &Diff, medium: Medium) -> Summary {
         ("Warning", diff.warnings.clone()),
         ("Note", diff.notes.clone()),
         ("Coverage", Vec::from_iter(diff.coverage.clone())),
-        ("Changed", vec![changed]),
+        ("Compared", vec![changed]),
         ("New side", vec![diff.new.to_string()]),
     ];
     let facts = facts.into_iter().flat_map(|(label, lines)| {

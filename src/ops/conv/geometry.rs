@@ -31,6 +31,8 @@ pub struct Geometry {
     pub padding_end: [usize; 3],
 }
 
+pub(super) type Position = [usize; 3];
+
 impl Geometry {
     /// The nominal number of products in one element of the result.
     pub fn terms(&self, direction: Direction) -> usize {
@@ -40,6 +42,25 @@ impl Geometry {
             Direction::Data => self.k / self.groups * taps,
             Direction::Filter => self.n * self.output.iter().product::<usize>(),
         }
+    }
+
+    /// The input that an output reads through a tap, unless that is padding.
+    pub(super) fn input_at(&self, output: Position, tap: Position) -> Option<Position> {
+        let axis = |a: usize| {
+            let padded = output[a] * self.stride[a] + tap[a] * self.dilation[a];
+            padded.checked_sub(self.padding[a]).filter(|&i| i < self.input[a])
+        };
+        Some([axis(0)?, axis(1)?, axis(2)?])
+    }
+
+    /// The output that reads an input through a tap, if one does.
+    pub(super) fn output_at(&self, input: Position, tap: Position) -> Option<Position> {
+        let axis = |a: usize| {
+            let start = (input[a] + self.padding[a]).checked_sub(tap[a] * self.dilation[a])?;
+            let output = start / self.stride[a];
+            (start % self.stride[a] == 0 && output < self.output[a]).then_some(output)
+        };
+        Some([axis(0)?, axis(1)?, axis(2)?])
     }
 }
 

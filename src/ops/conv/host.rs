@@ -1,9 +1,9 @@
-//! Direct convolution: each element's products are listed, then added.
+//! Convolution on the host, and its controls, which list each element's products and add them.
 
 use ndarray::{Array5, ArrayView5, Axis, NdFloat, indices};
 use rayon::prelude::*;
 
-use super::{Conv, Direction, Geometry, Product};
+use super::{Conv, Direction, Geometry, Product, matrix};
 use crate::ops::Pass;
 use crate::ops::host::{Control, Job, Results, narrow, sum, widen};
 use crate::tensor::{Dtype, Fold};
@@ -56,34 +56,23 @@ fn multiply<A: NdFloat>(job: &Job, g: &Geometry, product: Product) -> Result<Vec
         Direction::Data => ([y, w], x, shape(1, group_k, g.kernel)),
         Direction::Filter => ([x, y], w, shape(1, g.n, g.output)),
     };
-    let array = |name, shape| {
-        Array5::from_shape_vec(shape, job.input::<A>(name)?).map_err(|e| e.to_string())
-    };
-    let [first_name, second_name] = product.factors();
-    let (first, second) = (array(first_name, first)?, array(second_name, second)?);
+    let [left, right] = product.factors().map(|name| job.input::<A>(name));
+    let (left, right) = (left?, right?);
+    // Padding gives no term, and in a matrix its zeros would turn Inf into NaN.
+    let is_finite = left.iter().chain(&right).all(|value| value.is_finite());
+    if is_finite && !CONTROLS.iter().any(|&control| job.is(control)) {
+        return Ok(matrix::multiply(g, product.direction, &left, &right));
+    }
+    let array = |shape, values| Array5::from_shape_vec(shape, values).map_err(|e| e.to_string());
+    let (first, second) = (array(first, left)?, array(second, right)?);
     let at =
         |array: ArrayView5<A>, a: usize, b: usize, [d, h, w]: [usize; 3]| array[[a, b, d, h, w]];
     let (first, second) = (first.view(), second.view());
 
     // A kernel with a wrong bound misses the last column of its input.
     let width = first.len_of(Axis(4)) - usize::from(job.is(DROPPED_BORDER_TAP));
-    let each_axis = |place: &dyn Fn(usize) -> Option<usize>| {
-        Some([place(0)?, place(1)?, place(2).filter(|&w| w < width)?])
-    };
-    let input_of = |out: [usize; 3], tap: [usize; 3]| {
-        each_axis(&|i| {
-            let padded = out[i] * g.stride[i] + tap[i] * g.dilation[i];
-            padded.checked_sub(g.padding[i]).filter(|&place| place < g.input[i])
-        })
-    };
-    let output_of = |input: [usize; 3], tap: [usize; 3]| {
-        each_axis(&|i| {
-            let strided = (input[i] + g.padding[i]).checked_sub(tap[i] * g.dilation[i])?;
-            (strided % g.stride[i] == 0)
-                .then_some(strided / g.stride[i])
-                .filter(|&place| place < g.output[i])
-        })
-    };
+    let input_of = |output, tap| g.input_at(output, tap).filter(|place| place[2] < width);
+    let output_of = |input, tap| g.output_at(input, tap).filter(|place| place[2] < width);
     let element = |(a, b, d, h, w)| {
         let own = [d, h, w];
         let term = |(_, j, d, h, w)| {

@@ -5,6 +5,7 @@ mod definition;
 mod fast;
 mod geometry;
 mod host;
+mod matrix;
 mod plain;
 mod problem;
 mod reference;

@@ -6,6 +6,7 @@
 use ndarray::indices;
 
 use super::budget::Budget;
+use super::geometry::Position;
 use super::{Direction, Geometry};
 use crate::tensor::{Fold, Tensor, coordinates};
 
@@ -53,8 +54,6 @@ pub struct Factors<'a> {
     pub bias: Option<&'a Tensor<'a>>,
 }
 
-type Position = [usize; 3];
-
 impl Factors<'_> {
     /// The shapes of X, W and Y, each with three spatial sizes.
     fn shapes(&self) -> [[usize; 5]; 3] {
@@ -98,7 +97,7 @@ impl Factors<'_> {
         match self.direction {
             Direction::Forward => Sum::of(|add| {
                 let (n, k, o) = split(ys, index);
-                for (t, i) in positions(g.kernel).filter_map(|t| Some((t, self.input_at(o, t)?))) {
+                for (t, i) in positions(g.kernel).filter_map(|t| Some((t, g.input_at(o, t)?))) {
                     for c in 0..group_c {
                         add(at(left, xs, n, k / group_k * group_c + c, i) * at(right, ws, k, c, t));
                     }
@@ -106,7 +105,7 @@ impl Factors<'_> {
             }),
             Direction::Data => Sum::of(|add| {
                 let (n, c, i) = split(xs, index);
-                for (t, o) in positions(g.kernel).filter_map(|t| Some((t, self.output_at(i, t)?))) {
+                for (t, o) in positions(g.kernel).filter_map(|t| Some((t, g.output_at(i, t)?))) {
                     for k in (c / group_c * group_k..).take(group_k) {
                         add(at(left, ys, n, k, o) * at(right, ws, k, c % group_c, t));
                     }
@@ -114,34 +113,13 @@ impl Factors<'_> {
             }),
             Direction::Filter => Sum::of(|add| {
                 let (k, c, t) = split(ws, index);
-                for (o, i) in positions(g.output).filter_map(|o| Some((o, self.input_at(o, t)?))) {
+                for (o, i) in positions(g.output).filter_map(|o| Some((o, g.input_at(o, t)?))) {
                     for n in 0..g.n {
                         add(at(left, xs, n, k / group_k * group_c + c, i) * at(right, ys, n, k, o));
                     }
                 }
             }),
         }
-    }
-
-    /// The input that an output reads through a tap, unless that is padding.
-    fn input_at(&self, output: Position, tap: Position) -> Option<Position> {
-        let g = &self.geometry;
-        let axis = |a: usize| {
-            let padded = output[a] * g.stride[a] + tap[a] * g.dilation[a];
-            padded.checked_sub(g.padding[a]).filter(|&i| i < g.input[a])
-        };
-        Some([axis(0)?, axis(1)?, axis(2)?])
-    }
-
-    /// The output that reads an input through a tap, if one does.
-    fn output_at(&self, input: Position, tap: Position) -> Option<Position> {
-        let g = &self.geometry;
-        let axis = |a: usize| {
-            let start = (input[a] + g.padding[a]).checked_sub(tap[a] * g.dilation[a])?;
-            let output = start / g.stride[a];
-            (start % g.stride[a] == 0 && output < g.output[a]).then_some(output)
-        };
-        Some([axis(0)?, axis(1)?, axis(2)?])
     }
 }
 

@@ -192,3 +192,21 @@ fn the_bias_gradient_needs_only_dy() {
     let region = Region::new(vec!["dbias".into()], Dtype::F16);
     assert_eq!(within(&conv, Pass::BackwardFilter, &inputs, &region)[0].value, [10.0, 18.0]);
 }
+
+#[test]
+fn the_host_mode_is_sound_across_tiles_and_long_sums() {
+    for problem in [
+        "shape=3x40x23x29,filter=36x20x3x3,groups=2,padding=1x2,stride=1x2,bias=true",
+        "shape=2x5x7x9x11,filter=5x3x2x3x3,transposed=true,stride=2,dilation=1x2x1",
+        "shape=40x2x3000,filter=2x1x5,groups=2",
+    ] {
+        for pass in PASSES {
+            let id = format!("op=conv,{problem},pass={pass},inputs=all-positive");
+            let case: Case = id.parse().unwrap();
+            let judge = judge_of(&case);
+            let outputs = case.run_on_host("host/direct", &judge.inputs).unwrap();
+            let results = judge.judge(&outputs, Arithmetic::Native).unwrap();
+            assert!(results.iter().all(|it| it.verdict == Verdict::Ok), "{case}: {results:?}");
+        }
+    }
+}

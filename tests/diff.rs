@@ -441,3 +441,19 @@ fn an_autotuner_s_flagged_kernel_is_noise_only_if_the_old_side_had_that_fault() 
     gate(judged("cudnn/engine-20", "destroying", 0.68)).exits(1);
     gate(judged("cudnn/winograd", "degraded", 1.8e-3)).exits(1);
 }
+
+#[test]
+fn modes_that_a_scope_ran_only_to_find_a_remedy_are_not_compared() {
+    let scoped = |results: &[Value]| {
+        let mut scoped = report(results);
+        scoped["environment"]["scope"] = json!("default");
+        scoped
+    };
+    let sound = scoped(&[default_pick(ok("engine-1"))]);
+    let faulty = scoped(&[default_pick(destroying("engine-1")), ok("engine-2"), destroying("fft")]);
+    diff_reports(&sound, &faulty, "", "")
+        .exits(1)
+        .says("FAILED: 1 regression")
+        .says("block the engine");
+    diff_reports(&faulty, &sound, "", "").exits(0).says("Improved: 1");
+}

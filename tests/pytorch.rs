@@ -206,3 +206,37 @@ fn gpu_the_example_functions_get_their_verdicts() {
     let report = folder.json("r.json");
     assert_eq!(verdicts(&report, "user/flax-batchnorm", "large-mean"), ["destroying"; 2]);
 }
+
+#[test]
+#[ignore = "needs PyTorch"]
+fn torch_a_scope_runs_its_own_modes_and_the_others_only_where_one_is_flagged() {
+    let source = "def mine(x):\n    return x.exp() / x.exp().sum(1, keepdim=True)\n";
+    let blocks = "[[softmax]]\nshapes = [[4, 50]]\ndtypes = 'f32'\npasses = 'forward'\n\
+                  inputs = ['normal', 'shifted-logits']\nused = ['user/mine']\nmodes = '!torch/compile'\n";
+    let folder = with_functions(source, &["mine"], blocks);
+    let audit = |scope: &str, code| {
+        let flags = format!("run --config c.toml --scope {scope} --out {scope}.json");
+        on_cpu(&folder, &flags).exits(code);
+        folder.json(&format!("{scope}.json"))
+    };
+    let (all, used, default) = (audit("all", 1), audit("used", 1), audit("default", 0));
+    assert_eq!(verdicts(&used, "user/mine", ""), ["ok", "destroying"]);
+    assert_eq!(
+        [verdicts(&used, "torch/eager", "").len(), verdicts(&all, "torch/eager", "").len()],
+        [1, 2]
+    );
+    assert_eq!(verdicts(&used, "torch/eager", "shifted"), ["ok"]);
+    assert!(
+        results(&default).iter().all(|it| it["control"] == true || it["mode"] == "torch/eager")
+    );
+    for result in results(&used).into_iter().chain(results(&default)) {
+        let same = |other: &&Value| {
+            ["case", "mode", "outputs"].iter().all(|&key| other[key] == result[key])
+        };
+        assert!(results(&all).iter().any(same), "{result}");
+    }
+    folder.run("report used.json").says("use torch/eager").says("modes outside --scope used");
+    folder.run("diff all.json default.json").exits(3).says("--scope all, and the new side default");
+    folder.run("diff all.json default.json --fail-scope default").exits(0);
+    folder.run("diff used.json default.json --fail-scope default").exits(3);
+}

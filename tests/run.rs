@@ -283,3 +283,13 @@ fn a_limit_on_the_address_space_skips_a_case_and_does_not_abort() {
     let ran = common::Ran::of(shell.env("RAYON_NUM_THREADS", "2").output().unwrap());
     ran.exits(3).says("bytes of host memory");
 }
+
+#[test]
+fn a_scope_that_holds_nothing_is_no_pass() {
+    let (folder, run) = (Folder::new(), "run --device host --case op=softmax,shape=4x4");
+    folder
+        .run(&format!("{run} --scope default"))
+        .exits(3)
+        .says("holds nothing in softmax (1 case)");
+    folder.run(&format!("{run} --scope default --fail-scope used")).exits(2).says("Leave one out");
+}

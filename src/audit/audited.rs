@@ -18,6 +18,9 @@ pub struct Audited {
     /// Crashes that did not come again when the case ran alone.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unconfirmed_crashes: Vec<ModeResult>,
+    /// `--scope` selected none of its modes.
+    #[serde(skip)]
+    pub is_out_of_scope: bool,
     /// A mode was skipped for memory that other work may have held.
     #[serde(skip)]
     pub lacked_memory: bool,

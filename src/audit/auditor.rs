@@ -15,6 +15,13 @@ use crate::worker::{Device, Failure, Mode, ModeFilter, Request, SharedTensors, W
 #[derive(Clone, Copy, Debug)]
 pub struct Interrupted;
 
+/// The modes of a case that the entry and `modes` both select.
+pub(super) fn request(entry: &Entry, modes: &[String]) -> Request {
+    let filter = entry.filter().and(modes);
+    let extra = filter.named().chain(&entry.used).cloned().collect();
+    Request { extra, filter, autotuned: entry.autotuned, ..Request::default() }
+}
+
 pub struct Auditor {
     pub device: Device,
     pub sessions: Vec<Session>,
@@ -102,26 +109,41 @@ impl Auditor {
         prepared: &Prepared,
         observe: &mut dyn FnMut(&Tensors),
     ) -> Result<Audited, Interrupted> {
-        let filter = entry.filter().and(modes);
-        let extra = filter.named().chain(&entry.used).cloned().collect();
-        let request = Request { extra, filter, autotuned: entry.autotuned, ..Request::default() };
+        self.audit_some(entry, request(entry, modes), &|_| true, prepared, observe)
+    }
+
+    /// The same for the modes that the request lists and `is_wanted` takes. That sees a result's
+    /// fields before any run.
+    pub(super) fn audit_some(
+        &mut self,
+        entry: &Entry,
+        request: Request,
+        is_wanted: &dyn Fn(&ModeResult) -> bool,
+        prepared: &Prepared,
+        observe: &mut dyn FnMut(&Tensors),
+    ) -> Result<Audited, Interrupted> {
         let blank = |mode: &Mode| ModeResult {
             inputs_digest: prepared.digest.clone(),
             named: request.filter.named().any(|name| *name == mode.name),
             ..blank_result(entry, mode)
         };
+        let is_wanted = |mode: &Mode| {
+            let mut result = blank(mode);
+            result.mark_default_pick();
+            request.filter.allows(&mode.name) && is_wanted(&result)
+        };
         let (mut audited, mut judged) = (Audited::default(), Judged::new(prepared, observe));
         for session in &mut self.sessions {
             if session.backend.may_offer(&entry.case, &request.filter) {
                 let runs = CaseRuns::new(session, &mut self.timers, &entry.case, request.clone());
-                runs.finish(self.repeats, &mut judged, &blank, &mut audited)?;
+                runs.finish(self.repeats, &is_wanted, &mut judged, &blank, &mut audited)?;
                 audited.gaps.extend(session.update_description());
             }
         }
         // What the config asks for by name must not go missing in silence.
         let own_filter = entry.filter();
         let wanted = own_filter.named().chain(&entry.used);
-        for name in wanted.filter(|name| request.filter.allows(name)) {
+        for name in wanted.filter(|&name| is_wanted(&Mode::new(name))) {
             if !audited.results.iter().any(|result| result.mode == *name) {
                 audited.fail(blank(&Mode::new(name)), &Failure::Unsupported(NO_SUCH_MODE.into()));
             }

@@ -12,6 +12,7 @@ mod memory;
 mod prepared;
 mod runs;
 mod schedule;
+mod scope;
 mod shard;
 mod warnings;
 
@@ -34,7 +35,7 @@ use crate::backends::Target;
 use crate::config::{Entry, Suite};
 use crate::error::{Error, Exit, Result};
 use crate::ops::host::controls;
-use crate::report::{Environment, Report, SCHEMA, Shard};
+use crate::report::{Environment, Report, SCHEMA, Scope, Shard};
 use crate::{signals, text};
 
 pub struct Audit {
@@ -43,6 +44,7 @@ pub struct Audit {
     pub cases: Vec<String>,
     /// The `--modes` patterns.
     pub modes: Vec<String>,
+    pub scope: Scope,
     pub shard: Option<Shard>,
     /// They share each case's inputs and reference.
     pub targets: Vec<Target>,
@@ -93,6 +95,7 @@ impl Audit {
         let selection = Environment {
             source: self.suite.source.clone(),
             modes: self.modes.clone(),
+            scope: self.scope,
             cases: self.cases.clone(),
             config: self.suite.resolved.clone(),
             logged_cudnn: self.suite.notes.logged_cudnn.clone(),
@@ -188,7 +191,7 @@ impl Audit {
         }
         let progress = progress_bar(left.iter().map(shard::cost).sum());
         let (files, modes, memory, jobs) = (&self.suite.files, &self.modes, self.memory, self.jobs);
-        let schedule = schedule::Schedule { files, modes, memory, jobs };
+        let schedule = schedule::Schedule { files, modes, scope: self.scope, memory, jobs };
         let ending = run_controls(auditors, reports).and_then(|()| {
             schedule.run(auditors, &left, |entry, audited| {
                 let id = entry.case.to_string();
@@ -221,6 +224,7 @@ impl Audit {
                 ));
             } else {
                 report.incomplete.extend(coverage::gaps(&cases, &self.modes, self.shard.is_some()));
+                report.warnings.extend(scope::left_out(self.scope, &cases));
             }
             report.warnings.extend(coverage::unconfirmed_crashes(&cases));
             report.results.extend(cases.iter().flat_map(|case| case.1.results.clone()));

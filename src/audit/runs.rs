@@ -85,12 +85,13 @@ impl<'a> CaseRuns<'a> {
     pub fn finish(
         mut self,
         repeats: usize,
+        is_wanted: &dyn Fn(&Mode) -> bool,
         judged: &mut Judged,
         blank: &dyn Fn(&Mode) -> ModeResult,
         audited: &mut Audited,
     ) -> Result<(), Interrupted> {
         let mut listing = self.list(judged)?;
-        listing.modes.retain(|mode| self.request.filter.allows(&mode.name));
+        listing.modes.retain(is_wanted);
         for (prefix, failure) in &listing.failures {
             self.recover(failure);
             audited.fail(blank(&Mode::new(format!("{prefix}*"))), failure);

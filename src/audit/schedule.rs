@@ -13,8 +13,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::audited::blank_result;
-use super::{Audited, Auditor, Interrupted, Prepared, reference_bytes, shard};
+use super::{Audited, Auditor, Interrupted, Prepared, reference_bytes, scope, shard};
 use crate::config::{Entry, Files};
+use crate::report::Scope;
 use crate::worker::{Failure, Mode};
 use crate::{signals, text};
 
@@ -30,6 +31,7 @@ const STAGGER: Duration = Duration::from_millis(100);
 pub struct Schedule<'a> {
     pub files: &'a Files,
     pub modes: &'a [String],
+    pub scope: Scope,
     /// Bytes of host memory.
     pub memory: u64,
     /// The most threads. Without it they follow from the cores and the memory.
@@ -182,7 +184,7 @@ impl Schedule<'_> {
                 return Err(Interrupted);
             }
             let audit = |auditor: &mut Auditor| match &prepared {
-                Ok(prepared) => auditor.audit(entry, self.modes, prepared, &mut |_| {}),
+                Ok(prepared) => scope::audit(auditor, entry, self.modes, self.scope, prepared),
                 Err(reason) => Ok(skipped(entry, reason)),
             };
             let sides = if is_alone {

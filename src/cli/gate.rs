@@ -73,7 +73,7 @@ pub fn execute(mut args: Args) -> Result<Exit> {
     }
     written
         .check(&[vec![&*args.old], args.selection.files(&audit), args.policy.files()].concat())?;
-    let policy = args.policy.resolve(&audit.suite.waivers)?;
+    let policy = args.policy.within(audit.scope, &audit.suite.waivers)?;
     if let Some(report) = &stored {
         check_files(&audit.suite, report)?;
     }
@@ -139,6 +139,7 @@ fn inherit(selection: &mut Selection, report: &Report, path: &Path) -> Result<Op
     if environment.device == Device::Host.kind() {
         selection.device.get_or_insert(DeviceChoice::Named(Device::Host));
     }
+    selection.scope.get_or_insert(environment.scope);
     selection.shard = selection.shard.or(report.shard);
     if selection.config.is_some() || selection.suite.is_some() {
         return Ok(None);

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::config::waivers;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::policy::Policy;
 use crate::report::{FailOn, Scope, Threshold, Waiver};
 
@@ -15,7 +15,7 @@ pub struct PolicyArgs {
     fail_on: Option<FailOn>,
 
     /// Which modes may fail: all, frameworks' default picks, or those that an imported job used
-    /// [default: all]
+    /// [default: the --scope, or all]
     #[arg(long, value_name = "SCOPE", ignore_case = true)]
     fail_scope: Option<Scope>,
 
@@ -27,6 +27,17 @@ pub struct PolicyArgs {
 impl PolicyArgs {
     pub fn resolve(&self, config_waivers: &[Waiver]) -> Result<Policy> {
         self.on_top_of(Threshold::default(), config_waivers)
+    }
+
+    /// For an audit of this `--scope`. What ran only in search of a remedy does not fail.
+    pub fn within(&self, scope: Scope, config_waivers: &[Waiver]) -> Result<Policy> {
+        if self.fail_scope.is_some_and(|own| own != scope && scope != Scope::All) {
+            let scope = scope.name();
+            return Err(Error::input(format!(
+                "--scope {scope} does not run all that --fail-scope names. Leave one out"
+            )));
+        }
+        self.on_top_of(Threshold { fail_scope: scope, ..Threshold::default() }, config_waivers)
     }
 
     /// Flags that were not given keep their value in `stored`.

@@ -13,7 +13,7 @@ Examples:
   bnaudit run                                       the default suite, or host modes with no GPU
   bnaudit run --config my.toml --out report.json --out report.html
   bnaudit run --suite pytorch --python .venv        what PyTorch itself runs
-  bnaudit run --suite resnet50 --cudnn .venv --fail-scope default
+  bnaudit run --suite resnet50 --cudnn .venv --scope default
   bnaudit run --case op=softmax,shape=64x1000,inputs=shifted-logits --modes 'cudnn/*'
   bnaudit run --suite full --shard 2/8 --resume --out part-2.json";
 
@@ -55,7 +55,7 @@ pub fn execute(args: Args) -> Result<Exit> {
     }
     let inputs: Vec<&Path> = [selection.files(&audit), policy.files()].concat();
     outputs.check(&inputs)?;
-    let policy = policy.resolve(&audit.suite.waivers)?;
+    let policy = policy.within(audit.scope, &audit.suite.waivers)?;
 
     let is_auto = selection.device.or(audit.suite.device) == Some(DeviceChoice::Auto);
     let fell_back = is_auto && audit.targets.iter().all(|target| target.device.is_host());

@@ -8,7 +8,7 @@ use crate::backends::Target;
 use crate::backends::native::Native;
 use crate::config::Suite;
 use crate::error::{Error, Exit, Result};
-use crate::report::Shard;
+use crate::report::{Scope, Shard};
 use crate::text::fields;
 use crate::worker::DeviceChoice;
 
@@ -29,6 +29,10 @@ pub struct Selection {
     /// Only the modes that match, such as 'cudnn/*'. Repeat it, or join patterns with commas
     #[arg(long, value_name = "GLOB", value_delimiter = ',')]
     pub modes: Vec<String>,
+    /// Only frameworks' default picks, or the modes that a captured job used. Where one is flagged,
+    /// the others run too, to find a remedy [default: all]
+    #[arg(long, value_name = "SCOPE", ignore_case = true)]
+    pub scope: Option<Scope>,
     /// Only this case, which need not be in the config. May be repeated
     #[arg(long = "case", value_name = "ID")]
     pub cases: Vec<String>,
@@ -97,6 +101,7 @@ impl Selection {
             suite,
             cases: self.cases.clone(),
             modes: self.modes.iter().map(|pattern| pattern.trim().to_lowercase()).collect(),
+            scope: self.scope.unwrap_or_default(),
             shard: self.shard,
             targets: sides.iter().cloned().map(target).collect(),
             memory: audit::memory_limit(self.memory),

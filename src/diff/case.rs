@@ -77,7 +77,6 @@ pub fn compare<'a>(
         case.default_pick(backend);
         case.best_mode(backend);
     }
-    name_sound_modes(&mut diff.changes[first_change..], after);
 }
 
 /// Gives each regression of one case the modes of its back end that a user could switch to.

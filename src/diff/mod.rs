@@ -25,6 +25,12 @@ use crate::report::{FailOn, ModeResult, Report, SCHEMA, Scope, Waiver};
 /// By how much an error must grow to be a regression, unless `--factor` says otherwise.
 pub const DEFAULT_FACTOR: f64 = 4.0;
 
+/// The results of a case that `--scope` runs whatever their verdicts.
+fn selected<'a>(scope: Scope, case: &[&'a ModeResult]) -> Vec<&'a ModeResult> {
+    let is_used = |backend: &str| case.iter().any(|it| it.used && it.backend() == backend);
+    case.iter().copied().filter(|result| scope.selects(result, is_used)).collect()
+}
+
 impl<'a> Diff<'a> {
     pub fn new(old: &'a Report, new: &'a Report, policy: &Policy, factor: f64) -> Self {
         let mut diff = Self {
@@ -86,22 +92,44 @@ impl<'a> Diff<'a> {
 
     fn compare_cases(&mut self, old: &'a Report, new: &'a Report, coverage: &Coverage) {
         let rule = growth::Rule::new(self.factor, old, new);
+        let scope = self.common_scope();
         let (old_cases, new_cases) = (old.cases(), new.cases());
         let id = |case: &[&'a ModeResult]| case[0].case.as_str();
         let mut unpaired: HashMap<_, _> = new_cases.iter().map(|case| (id(case), case)).collect();
         for before in &old_cases {
+            let (whole, first_change) = (unpaired.remove(id(before)), self.changes.len());
+            let (was, is) = (selected(scope, before), whole.map(|after| selected(scope, after)));
+            if was.is_empty() && is.as_ref().is_none_or(Vec::is_empty) {
+                continue;
+            }
             self.cases.push(id(before));
-            match unpaired.remove(id(before)) {
-                Some(after) => case::compare(self, &rule, coverage, before, after),
+            match is.filter(|is| !is.is_empty()) {
+                Some(is) if was.is_empty() => case::introduce(self, &is, "new in scope"),
+                Some(is) => case::compare(self, &rule, coverage, &was, &is),
                 None => self.lose(Some(id(before)), "the case is missing from the new report"),
             }
+            case::name_sound_modes(
+                &mut self.changes[first_change..],
+                whole.map_or(&[], Vec::as_slice),
+            );
         }
         for after in new_cases.iter().filter(|case| unpaired.contains_key(id(case))) {
             self.cases.push(id(after));
             let first_change = self.changes.len();
-            case::introduce(self, after, "new case");
+            case::introduce(self, &selected(scope, after), "new case");
             case::name_sound_modes(&mut self.changes[first_change..], after);
         }
+    }
+
+    /// The narrower `--scope` of the two sides. Outside it, a side ran modes on a few cases at most.
+    fn common_scope(&mut self) -> Scope {
+        let (was, is) = (self.old.scope, self.new.scope);
+        let scope = if is == Scope::All { was } else { is };
+        if was != is && (self.threshold.fail_scope != scope || ![was, is].contains(&Scope::All)) {
+            let (was, is) = (was.name(), is.name());
+            self.lose(None, format!("the old side has --scope {was}, and the new side {is}"));
+        }
+        scope
     }
 
     fn apply(&mut self, policy: &Policy, new: &Report) {

@@ -7,15 +7,6 @@ use crate::report::{FailOn, ModeResult, Report, Scope, Threshold};
 use crate::text;
 
 impl Scope {
-    pub fn holds(self, result: &ModeResult) -> bool {
-        !result.control
-            && match self {
-                Self::All => true,
-                Self::Default => result.default_pick,
-                Self::Used => result.used,
-            }
-    }
-
     /// Why a pass would mean nothing: no result in this scope was judged.
     pub fn emptiness(self, report: &Report) -> Option<&'static str> {
         let judged = report.results.iter().any(|r| self.holds(r) && r.verdict.is_judged());
@@ -42,11 +33,9 @@ impl Scope {
                 unseen => Some(format!("{op} ({} of {all})", text::thousands(unseen))),
             }
         };
-        let name = match self {
-            Self::All => return None,
-            Self::Default => "default",
-            Self::Used => "used",
-        };
+        if self == Self::All {
+            return None;
+        }
         // A captured job's config also tries remedies, which the job does not run.
         let is_remedy =
             |case: &Vec<&ModeResult>| case.iter().all(|r| r.is_at_job_scale() && !r.used);
@@ -54,7 +43,7 @@ impl Scope {
         let ops = group_by(cases, |case| case[0].op.clone());
         let ops: Vec<_> = ops.into_iter().filter_map(describe).collect();
         (!ops.is_empty())
-            .then(|| format!("--fail-scope {name} holds nothing in {}", ops.join(", ")))
+            .then(|| format!("--fail-scope {} holds nothing in {}", self.name(), ops.join(", ")))
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Seen, Threshold, Waiver};
+use super::{Scope, Seen, Threshold, Waiver};
 use crate::judge::{Arithmetic, OutputResult, Verdict};
 
 /// The version of the report format.
@@ -93,6 +93,9 @@ pub struct Environment {
     /// The `--modes` patterns.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub modes: Vec<String>,
+    /// The `--scope`. Other modes ran only on cases where one in scope was flagged.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scope: Scope,
     /// The `--case` ids.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cases: Vec<String>,

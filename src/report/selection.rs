@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Environment, Report};
+use super::{Environment, Report, Scope};
 use crate::text;
 use crate::worker::ModeFilter;
 
@@ -31,7 +31,9 @@ impl Report {
         let flags = environment.modes.iter().map(|pattern| ("--modes", pattern.to_lowercase()));
         // Flags narrow a config on purpose, and one config may serve both the host and a GPU.
         let narrowing = ModeFilter::default().and(&environment.modes);
-        let is_selected = |own: &String| environment.cases.is_empty() && narrowing.allows(own);
+        let is_selected = |own: &String| {
+            environment.cases.is_empty() && environment.scope == Scope::All && narrowing.allows(own)
+        };
         let on_host = environment.device == "host";
         let configured = environment.config.iter().flat_map(patterns_of).filter(is_selected);
         let configured = configured.filter(|pattern| !(on_host && needs_gpu(pattern, environment)));

@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::ModeResult;
+
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize, JsonSchema,
 )]
@@ -22,6 +24,31 @@ pub enum Scope {
     All,
     Default,
     Used,
+}
+
+impl Scope {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::All => "all",
+            Self::Default => "default",
+            Self::Used => "used",
+        }
+    }
+
+    pub fn holds(self, result: &ModeResult) -> bool {
+        !result.control
+            && match self {
+                Self::All => true,
+                Self::Default => result.default_pick,
+                Self::Used => result.used,
+            }
+    }
+
+    /// Whether `--scope` runs this mode. A job also gets its back end's default pick, which is what
+    /// it may run on another version. `is_used` tells whether the job used a back end on this case.
+    pub fn selects(self, result: &ModeResult, is_used: impl Fn(&str) -> bool) -> bool {
+        self.holds(result) || self == Self::Used && result.default_pick && is_used(result.backend())
+    }
 }
 
 /// `--fail-on` and `--fail-scope`.

@@ -123,6 +123,8 @@ pub struct Request {
     pub extra: Vec<String>,
     /// List and mark every mode that an autotuner would try.
     pub autotuned: bool,
+    /// Of the modes that are costly to list, only those above and the default pick are wanted.
+    pub narrow: bool,
     /// Prepare nothing ahead: listing crashed before, so each mode must fail by itself.
     pub careful: bool,
     /// Modes that failed to execute, and so cannot be the default pick.

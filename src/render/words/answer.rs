@@ -3,7 +3,7 @@
 use crate::ops::OPS;
 use crate::report::causes::Cause;
 use crate::report::exposure::Exposure;
-use crate::report::{Environment, ModeResult};
+use crate::report::{Environment, ModeResult, Scope};
 use crate::text::{all_of, count, excerpt, some_of};
 
 /// What the reader runs, as far as the audit knows.
@@ -81,6 +81,8 @@ pub fn not_covered(environment: &Environment, cases: &[Vec<&ModeResult>]) -> Str
         device => vec![
             (device == "host").then(|| "any GPU".into()),
             (!has_torch).then(|| "PyTorch's own kernels (add --python ENV)".into()),
+            (environment.scope != Scope::All)
+                .then(|| format!("modes outside --scope {}", environment.scope.name())),
             (!environment.modes.is_empty()).then(|| {
                 let patterns: Vec<_> = environment.modes.iter().map(|it| excerpt(it)).collect();
                 format!("modes outside {}", some_of(&patterns, 2))

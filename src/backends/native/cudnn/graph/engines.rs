@@ -73,7 +73,9 @@ impl Engines {
     pub fn modes(&mut self, lister: &Lister) -> Attempt<Vec<Mode>> {
         let Request { filter, extra, careful, .. } = lister.request;
         let named: BTreeSet<Config> = extra.iter().filter_map(|name| Config::parse(name)).collect();
-        let mut configs: BTreeSet<Config> = self.candidates.union(&named).cloned().collect();
+        let mut configs =
+            if lister.request.narrow { BTreeSet::new() } else { self.candidates.clone() };
+        configs.extend(named.iter().cloned());
         configs.extend(self.ranked.iter().find(|config| self.is_allowed(config, lister)).cloned());
         let tried =
             if lister.request.autotuned { self.tuner_candidates(lister)? } else { BTreeSet::new() };

@@ -1,0 +1,55 @@
+//! `--scope`: only the default picks or a job's modes run, and the others where one is flagged.
+
+use super::auditor::request;
+use super::{Audited, Auditor, Interrupted, Prepared};
+use crate::config::Entry;
+use crate::ops::JOB_SCALE;
+use crate::report::groups::tally;
+use crate::report::{ModeResult, Scope};
+use crate::text::count;
+use crate::worker::Request;
+
+pub fn audit(
+    auditor: &mut Auditor,
+    entry: &Entry,
+    modes: &[String],
+    scope: Scope,
+    prepared: &Prepared,
+) -> Result<Audited, Interrupted> {
+    if scope == Scope::All {
+        return auditor.audit(entry, modes, prepared, &mut |_| {});
+    }
+    let all = request(entry, modes);
+    let used: Vec<_> = entry.used.iter().filter_map(|mode| Some(mode.split_once('/')?.0)).collect();
+    let mut narrow = Request { narrow: true, ..all.clone() };
+    // A captured job's config has cases in which it tries a remedy, such as another layout.
+    let is_remedy = used.is_empty() && entry.case.inputs.family == JOB_SCALE;
+    let scope = if is_remedy { Scope::Default } else { scope };
+    if scope == Scope::Used {
+        let patterns: Vec<_> = used.iter().map(|backend| format!("{backend}/*")).collect();
+        narrow.filter = narrow.filter.and(&patterns);
+    }
+    let is_selected = |result: &ModeResult| scope.selects(result, |name| used.contains(&name));
+    let mut audited = auditor.audit_some(entry, narrow, &is_selected, prepared, &mut |_| {})?;
+    audited.is_out_of_scope = audited.results.is_empty();
+
+    if audited.results.iter().any(|result| result.is_finding() && !is_remedy) {
+        let is_new = |result: &ModeResult| audited.results.iter().all(|it| it.mode != result.mode);
+        let others = auditor.audit_some(entry, all, &is_new, prepared, &mut |_| {})?;
+        let results: Vec<_> = others.results.into_iter().filter(is_new).collect();
+        audited.results.extend(results);
+        audited.gaps.extend(others.gaps);
+        audited.lacked_memory |= others.lacked_memory;
+        audited.mark_identical_bits();
+    }
+    Ok(audited)
+}
+
+/// A sentence on the cases in which the scope holds no mode. They are not in the report.
+pub fn left_out(scope: Scope, cases: &[(&Entry, &Audited)]) -> Option<String> {
+    let unseen = cases.iter().filter(|case| case.1.is_out_of_scope);
+    let ops = tally(unseen.map(|case| case.0.case.op().name()));
+    let ops: Vec<_> = ops.iter().map(|(op, n)| format!("{op} ({})", count(*n, "case"))).collect();
+    (!ops.is_empty())
+        .then(|| format!("--scope {} holds nothing in {}", scope.name(), ops.join(", ")))
+}

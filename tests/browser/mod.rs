@@ -57,13 +57,59 @@ impl Browser {
         for domain in ["Page", "Runtime", "Log", "Network"] {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
+        // The clipboard serves only a page that has the focus.
+        browser.call("Emulation.setFocusEmulationEnabled", json!({ "enabled": true }));
+        browser.resize(1280, 720);
         browser.events.clear();
-        browser.call("Page.navigate", json!({ "url": format!("file://{}", page.display()) }));
-        while !browser.events.iter().any(|event| event["method"] == "Page.loadEventFired") {
-            let event = browser.receive();
-            browser.events.push(event);
-        }
+        browser.load("Page.navigate", json!({ "url": format!("file://{}", page.display()) }));
         browser
+    }
+
+    /// Makes a call that loads a document, and waits until it has.
+    fn load(&mut self, method: &str, params: Value) {
+        let known = self.events.len();
+        self.call(method, params);
+        while !self.events[known..].iter().any(|event| event["method"] == "Page.loadEventFired") {
+            let event = self.receive();
+            self.events.push(event);
+        }
+    }
+
+    /// Loads an address anew, even if only its fragment differs from the page's.
+    pub fn visit(&mut self, url: &str) {
+        self.load("Page.navigate", json!({ "url": "about:blank" }));
+        self.load("Page.navigate", json!({ "url": url }));
+    }
+
+    /// Goes to another page, then presses Back.
+    pub fn leave_and_return(&mut self) {
+        let history = self.call("Page.getNavigationHistory", json!({}));
+        let here = &history["entries"][history["currentIndex"].as_u64().unwrap() as usize];
+        self.load("Page.navigate", json!({ "url": "about:blank" }));
+        self.load("Page.navigateToHistoryEntry", json!({ "entryId": here["id"] }));
+    }
+
+    pub fn resize(&mut self, width: u32, height: u32) {
+        let size =
+            json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
+        self.call("Emulation.setDeviceMetricsOverride", size);
+        self.settle();
+    }
+
+    /// Waits until the page has heard of a scroll or a new size, which is before its next frame.
+    pub fn settle(&mut self) {
+        self.evaluate(
+            "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))",
+        );
+    }
+
+    /// Waits until an expression holds. The limit only keeps a broken page from hanging the test.
+    pub fn wait_for(&mut self, condition: &str) {
+        let poll = format!(
+            "(async () => {{ for (let i = 0; i < 3000 && !({condition}); i++)
+               await new Promise((done) => setTimeout(done, 10)); return {condition} }})()"
+        );
+        assert_eq!(self.evaluate(&poll), true, "{condition}");
     }
 
     fn receive(&mut self) -> Value {
@@ -90,8 +136,9 @@ impl Browser {
     }
 
     pub fn evaluate(&mut self, expression: &str) -> Value {
-        let mut reply = self
-            .call("Runtime.evaluate", json!({ "expression": expression, "returnByValue": true }));
+        let params =
+            json!({ "expression": expression, "returnByValue": true, "awaitPromise": true });
+        let mut reply = self.call("Runtime.evaluate", params);
         assert!(reply["exceptionDetails"].is_null(), "{expression}: {reply}");
         reply["result"]["value"].take()
     }
@@ -103,6 +150,31 @@ impl Browser {
     pub fn text(&mut self, selector: &str) -> String {
         let text = self.evaluate(&format!("document.querySelector({selector:?}).textContent"));
         text.as_str().unwrap().to_owned()
+    }
+
+    pub fn texts(&mut self, selector: &str) -> Vec<String> {
+        let all =
+            format!("[...document.querySelectorAll({selector:?})].map((node) => node.textContent)");
+        serde_json::from_value(self.evaluate(&all)).unwrap()
+    }
+
+    /// Each element's left, top, right and bottom in the window.
+    pub fn boxes(&mut self, selector: &str) -> Vec<[f64; 4]> {
+        let all = format!(
+            "[...document.querySelectorAll({selector:?})].map((node) => node.getBoundingClientRect())
+               .map((box) => [box.left, box.top, box.right, box.bottom])"
+        );
+        serde_json::from_value(self.evaluate(&all)).unwrap()
+    }
+
+    /// Whether an element's centre is in the window, with nothing over it.
+    pub fn shows(&mut self, selector: &str) -> bool {
+        self.settle();
+        let hit = format!(
+            "{{ const node = document.querySelector({selector:?}), box = node.getBoundingClientRect();
+               node.contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2)) }}"
+        );
+        self.evaluate(&hit) == true
     }
 
     /// With the mouse, so that an element which something covers is not reached.
@@ -121,6 +193,32 @@ impl Browser {
     pub fn type_into(&mut self, selector: &str, text: &str) {
         self.evaluate(&format!("{{ const field = document.querySelector({selector:?}); field.focus(); field.select() }}"));
         self.call("Input.insertText", json!({ "text": text }));
+    }
+
+    /// Picks a value in a menu.
+    pub fn choose(&mut self, selector: &str, value: &str) {
+        let chosen = self.evaluate(&format!(
+            "{{ const menu = document.querySelector({selector:?}); menu.value = {value:?};
+               menu.dispatchEvent(new Event('input', {{ bubbles: true }})); menu.value }}"
+        ));
+        assert_eq!(chosen, value, "{selector}");
+    }
+
+    /// Presses `Tab` or `Enter`.
+    pub fn press(&mut self, key: &str) {
+        let (code, text) = if key == "Tab" { (9, "") } else { (13, "\r") };
+        for kind in ["keyDown", "keyUp"] {
+            let event =
+                json!({ "type": kind, "key": key, "windowsVirtualKeyCode": code, "text": text });
+            self.call("Input.dispatchKeyEvent", event);
+        }
+    }
+
+    /// What the clipboard holds, as pasting it shows.
+    pub fn paste(&mut self) -> Value {
+        self.evaluate("document.body.appendChild(document.createElement('textarea')).focus()");
+        self.call("Input.dispatchKeyEvent", json!({ "type": "keyDown", "commands": ["paste"] }));
+        self.evaluate("document.activeElement.value")
     }
 
     /// Console messages, exceptions, and requests for anything but the page.

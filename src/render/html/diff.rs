@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Value as Json, json};
 
 use super::table::Table;
-use crate::diff::{Change, Diff};
+use crate::diff::{Change, Diff, Side};
 use crate::render::words::diff as words;
 use crate::render::words::summary::Medium;
 use crate::report::groups::group_by;
@@ -23,7 +23,9 @@ pub fn diff(diff: &Diff) -> Result<String, String> {
 fn table(diff: &Diff) -> Json {
     let (mut table, mut changed) = (Table::default(), HashSet::new());
     let mut cases: HashMap<&str, Vec<_>> = HashMap::new();
-    for result in diff.pairs.iter().map(|pair| pair.new.result) {
+    let added = diff.changes.iter().filter(|change| change.old.is_none());
+    let new = diff.pairs.iter().map(|pair| pair.new).chain(added.filter_map(|change| change.new));
+    for Side { result, .. } in new {
         cases.entry(&result.case).or_default().push(result);
     }
     let beside = |case: &str| cases.get(case).map_or(&[][..], Vec::as_slice);

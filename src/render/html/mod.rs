@@ -13,7 +13,7 @@ pub use diff::diff;
 pub use exploration::{envelope, exploration};
 pub use report::report;
 
-const TEMPLATES: [(&str, &str); 10] = [
+const TEMPLATES: &[(&str, &str)] = &[
     ("page.html", include_str!("templates/page.html")),
     ("summary.html", include_str!("templates/summary.html")),
     ("run.html", include_str!("templates/run.html")),
@@ -22,8 +22,17 @@ const TEMPLATES: [(&str, &str); 10] = [
     ("envelope.svg", include_str!("templates/envelope.svg")),
     ("parts.html", include_str!("templates/parts.html")),
     ("page.css", include_str!("templates/page.css")),
-    ("scatter.js", include_str!("templates/scatter.js")),
+    ("results.css", include_str!("templates/results.css")),
+    ("copy.js", include_str!("templates/copy.js")),
+    ("dom.js", include_str!("templates/dom.js")),
     ("results.js", include_str!("templates/results.js")),
+    ("filter.js", include_str!("templates/filter.js")),
+    ("address.js", include_str!("templates/address.js")),
+    ("map.js", include_str!("templates/map.js")),
+    ("detail.js", include_str!("templates/detail.js")),
+    ("scatter.js", include_str!("templates/scatter.js")),
+    ("plots.js", include_str!("templates/plots.js")),
+    ("view.js", include_str!("templates/view.js")),
 ];
 
 /// `data` is what the page's script reads.
@@ -32,7 +41,7 @@ fn render(template: &str, context: Json, data: &Json) -> Result<String, String> 
     environment.set_auto_escape_callback(|_| AutoEscape::Html);
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     let context = Value::from_pairs([("page", value(context)), ("data", script_data(data))]);
-    let rendered = (TEMPLATES.into_iter())
+    let rendered = (TEMPLATES.iter())
         .try_for_each(|(name, source)| environment.add_template(name, source))
         .and_then(|()| environment.get_template(template)?.render(context));
     rendered.map(|page| page + "\n").map_err(|error| error.to_string())

@@ -1,14 +1,16 @@
 //! Results as the page's script reads them: a row of numbers each, with every text stored once.
 
 use std::collections::HashMap;
+use std::ptr;
 
 use serde_json::{Value as Json, json};
 
 use crate::diff::{Kind, Side};
-use crate::judge::{Arithmetic, Number};
+use crate::judge::{Arithmetic, Number, OutputResult, Verdict};
 use crate::report::findings::Finding;
 use crate::report::rerun::rerun;
 use crate::report::{Environment, ModeResult};
+use crate::text::exact;
 
 #[derive(Default)]
 pub struct Table {
@@ -31,51 +33,66 @@ impl Table {
         })
     }
 
-    /// Adds a row, in the order that `decode` in `results.js` takes it. `case` are its case's results.
+    /// Adds a row. `case` are the results of its case that a reader could run today.
     pub fn push(&mut self, environment: &Environment, result: &ModeResult, case: &[&ModeResult]) {
+        self.push_with_fallback(environment, result, case, None);
+    }
+
+    /// The same, where `fallback` is the remedy if no mode of `case` can take the result's place.
+    pub fn push_with_fallback(
+        &mut self,
+        environment: &Environment,
+        result: &ModeResult,
+        case: &[&ModeResult],
+        fallback: Option<&str>,
+    ) {
         let command = rerun(environment, result);
         // The part before `--modes` is the same for a whole case.
         let (head, tail) = command.split_at(command.rfind(" --modes ").unwrap_or(0));
-        let worst = result.worst_output();
-        let outputs = result.outputs.iter().map(|output| {
-            let element = output.worst_element.as_ref().filter(|_| output.verdict.is_flagged());
-            let element = element.map(|element| {
-                let (index, actual, expected) =
-                    (&element.index, element.actual.0, element.expected.0);
-                format!("{index:?} is {actual:.6e}, not {expected:.6e}")
-            });
-            let (name, verdict) = (self.text(&output.name), self.text(output.verdict.name()));
-            let remark = self.text(&element.unwrap_or_default());
-            let measured = |number| output.verdict.is_judged().then(|| short(number));
-            json!([
-                name,
-                verdict,
-                measured(output.relative_error),
-                measured(output.budget_ratio),
-                remark
-            ])
-        });
-        let outputs: Vec<Json> = outputs.collect();
+        let inputs = if result.has_real_tensors() { Some("real") } else { result.field("inputs") };
         let texts = [
             &result.case,
             result.name.as_deref().unwrap_or_default(),
-            &format!("{} {}", result.op, result.pass),
+            &result.op,
+            &result.pass,
+            result.field("dtype").or(result.dtype.as_deref()).unwrap_or_default(),
+            inputs.unwrap_or("normal"),
             &result.mode,
             result.verdict.name(),
+            result.reason.as_deref().unwrap_or_default(),
             head,
             tail,
         ]
         .map(|text| self.text(text));
-        let facts: Vec<_> = facts(result, case).iter().map(|fact| self.text(fact)).collect();
+        let facts: Vec<_> = facts(result).iter().map(|fact| self.text(fact)).collect();
+        let outputs: Vec<_> = result.outputs.iter().map(|output| self.output(output)).collect();
+        let remedy: Vec<_> =
+            remedy(result, case, fallback).iter().map(|text| self.text(text)).collect();
+        let is_sound =
+            result.verdict == Verdict::Ok && case.iter().any(|&other| ptr::eq(other, result));
+        let flags =
+            [result.default_pick, is_sound, result.arithmetic == Arithmetic::Tf32].map(u8::from);
+        // In the order that `decode` in `results.js` takes them.
         self.rows.push(json!([
             texts,
             facts,
-            u8::from(result.default_pick),
-            worst.map(|output| short(output.relative_error)),
-            worst.map(|output| short(output.budget_ratio)),
+            flags,
+            result.worst_output().map(|output| short(output.relative_error)),
             result.time_us,
-            outputs
+            outputs,
+            remedy
         ]));
+    }
+
+    fn output(&mut self, output: &OutputResult) -> Json {
+        let measured = |number| output.verdict.is_judged().then(|| short(number));
+        json!([
+            self.text(&output.name),
+            self.text(output.verdict.name()),
+            measured(output.relative_error),
+            measured(output.budget_ratio),
+            self.text(&why(output))
+        ])
     }
 
     /// Adds to the last row what a diff knows of it.
@@ -84,8 +101,9 @@ impl Table {
             [kind.map_or("", Kind::title), detail, sides[0].map_or("", |old| old.verdict.name())];
         let texts = texts.map(|text| self.text(text));
         let errors = sides.map(|side| side?.relative_error.map(short));
+        let [regressed, gone] = [kind == Some(Kind::Regressed), sides[1].is_none()].map(u8::from);
         if let Some(Json::Array(row)) = self.rows.last_mut() {
-            row.push(json!([texts, errors]));
+            row.push(json!([texts, errors, regressed, gone]));
         }
     }
 
@@ -94,13 +112,34 @@ impl Table {
     }
 }
 
-fn facts(result: &ModeResult, case: &[&ModeResult]) -> Vec<String> {
+/// The part of the rule that an output broke, and its worst element. Empty for an `ok` one.
+fn why(output: &OutputResult) -> String {
+    // Seven digits, about what an f32 holds.
+    let digits = |Number(value)| exact(format!("{value:.6e}").parse().unwrap_or(value));
+    let element = output.worst_element.as_ref().filter(|_| output.verdict.is_flagged());
+    let element = element.map(|element| {
+        let (actual, expected) = (digits(element.actual), digits(element.expected));
+        format!("the worst element, {:?}, is {actual} and should be {expected}", element.index)
+    });
+    output.reason.iter().cloned().chain(element).collect::<Vec<_>>().join("; ")
+}
+
+/// What to run in place of a flagged or crashed result: the words, then the mode if it is of `case`.
+fn remedy(result: &ModeResult, case: &[&ModeResult], fallback: Option<&str>) -> Vec<String> {
+    if !result.verdict.is_flagged() && result.verdict != Verdict::Crashed {
+        return Vec::new();
+    }
+    let finding = Finding::new(result, case);
+    let mode = finding.fastest.map(|fastest| fastest.mode.clone());
+    let words = fallback.filter(|_| mode.is_none()).map(str::to_owned).or_else(|| finding.remedy());
+    words.into_iter().chain(mode).collect()
+}
+
+fn facts(result: &ModeResult) -> Vec<String> {
     let labelled =
         |label: &str, value: &str| (!value.is_empty()).then(|| format!("{label}: {value}"));
     let flagged = |holds: bool, fact: &str| holds.then(|| fact.to_owned());
     let facts = [
-        result.is_finding().then(|| Finding::new(result, case).remedy()).flatten(),
-        result.reason.clone(),
         labelled("Waived", result.waived.as_deref().unwrap_or_default()),
         flagged(result.default_pick, "A framework's default pick"),
         flagged(result.used, "Your job uses this mode"),

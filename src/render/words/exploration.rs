@@ -22,18 +22,31 @@ pub fn envelope(sweep: &Sweep, curve: &Curve) -> String {
     if let Some(scattered) = scattered(sweep, curve) {
         return scattered;
     }
-    let last = curve.spans.len().saturating_sub(1);
-    let span = |(i, &Span { verdict, from, to }): (usize, &Span)| {
-        let (from, to) = (place(sweep, curve, from), place(sweep, curve, to));
-        match i {
-            _ if from == to => format!("{verdict} at {from}"),
-            _ if last == 0 => format!("{verdict} throughout, {from} to {to}"),
-            0 => format!("{verdict} up to {to}"),
-            _ if i == last => format!("{verdict} from {from}"),
-            _ => format!("{verdict} {from} to {to}"),
-        }
-    };
+    let span = |(i, span): (usize, &Span)| format!("{} {}", span.verdict, stretch(sweep, curve, i));
     curve.spans.iter().enumerate().map(span).collect::<Vec<_>>().join(", ")
+}
+
+/// Where the curve is `ok`: `1e-4 to 1e12`.
+pub fn safe_range(sweep: &Sweep, curve: &Curve) -> String {
+    if let Some(scattered) = scattered(sweep, curve) {
+        return scattered;
+    }
+    let safe = (0..curve.spans.len()).filter(|&i| curve.spans[i].verdict == Verdict::Ok);
+    let stretches: Vec<_> = safe.map(|i| stretch(sweep, curve, i)).collect();
+    if stretches.is_empty() { "nowhere".into() } else { stretches.join(", and ") }
+}
+
+/// The values of the curve's span `i`. The first and the last run to the ends of the sweep.
+fn stretch(sweep: &Sweep, curve: &Curve, i: usize) -> String {
+    let (span, last) = (curve.spans[i], curve.spans.len() - 1);
+    let (from, to) = (place(sweep, curve, span.from), place(sweep, curve, span.to));
+    match i {
+        _ if from == to => format!("at {from}"),
+        _ if last == 0 => format!("throughout, {from} to {to}"),
+        0 => format!("up to {to}"),
+        _ if i == last => format!("from {from}"),
+        _ => format!("{from} to {to}"),
+    }
 }
 
 /// `destroying at 64, 192, 320; ok at the 40 other lengths tried`, if one verdict holds at single
@@ -95,20 +108,27 @@ pub fn fault_line(profile: &Profile) -> String {
 }
 
 /// The modes that are `ok` everywhere, the fastest first.
-pub fn advice(study: &Study) -> String {
+pub fn sound(study: &Study) -> Vec<&Profile> {
     let mut sound: Vec<_> = study.modes.iter().filter(|profile| is_sound(study, profile)).collect();
     sound.sort_by_key(|profile| profile.time_us.unwrap_or(f64::INFINITY).to_bits());
-    let name = |profile: &&Profile| {
-        let time = profile.time_us.map(duration);
-        let bits = profile.operand_bits.map(|bits| format!("{bits}-bit operands"));
-        let facts: Vec<_> = time.into_iter().chain(bits).collect();
-        if facts.is_empty() {
-            profile.mode.clone()
-        } else {
-            format!("{} ({})", profile.mode, facts.join(", "))
-        }
-    };
-    match sound.iter().map(name).collect::<Vec<_>>() {
+    sound
+}
+
+/// `cudnn/engine-1 (54 µs, 11-bit operands)`.
+pub fn with_cost(profile: &Profile) -> String {
+    let time = profile.time_us.map(duration);
+    let bits = profile.operand_bits.map(|bits| format!("{bits}-bit operands"));
+    let facts: Vec<_> = time.into_iter().chain(bits).collect();
+    if facts.is_empty() {
+        profile.mode.clone()
+    } else {
+        format!("{} ({})", profile.mode, facts.join(", "))
+    }
+}
+
+/// The first few sound modes, in a sentence.
+pub fn advice(study: &Study) -> String {
+    match sound(study).into_iter().map(with_cost).collect::<Vec<_>>() {
         names if names.is_empty() => "No explored mode is ok in every sweep.".into(),
         names => format!("Ok in every sweep, fastest first: {}.", some_of(&names, 4)),
     }

@@ -1,42 +1,34 @@
-const SVG = "http://www.w3.org/2000/svg";
+/** The share of an axis that zero, and values that are not finite, each get at its ends. */
+const LANE = 0.13;
+const LINE_HEIGHT = 14;
 
-/** An element. Children that are strings become text, never markup. */
-function make(tag, attributes, ...children) {
-  const node = tag.startsWith("svg:") ? document.createElementNS(SVG, tag.slice(4)) : document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
+/** Round values from one at or under `low` to one at or over `high`, as [logarithm, label]. Both are logarithms too. */
+function roundValues(low, high, most) {
+  const digits = high - low < 1.5 ? [1, 2, 5] : [1];
+  const step = Math.max(1, Math.ceil((high - low) / most));
+  const all = [];
+  for (let power = step * (Math.floor(low / step) - 1); power <= high + 2 * step; power += step) {
+    for (const digit of digits) all.push([power + Math.log10(digit), power >= -2 && power <= 3 ? String(Number(`${digit}e${power}`)) : `${digit}e${power}`]);
+  }
+  const first = all.findLastIndex(([at]) => at <= low);
+  return all.slice(first, Math.max(first + 1, all.findIndex(([at]) => at >= high)) + 1);
 }
 
-function rough(value) {
-  if (value === null) return "–";
-  if (!Number.isFinite(value)) return "NaN or Inf";
-  return value === 0 || (value >= 0.01 && value < 1000) ? String(+value.toPrecision(2)) : value.toExponential(1).replace("+", "");
-}
-
-/** A log scale from `start` to `end`. Zero and values that are not finite get a lane at each end. */
-function logScale(values, start, end) {
+/** A log scale with about `most` ticks. It places a value at a share of the axis, from 0 to 1. */
+function logScale(values, most) {
   let [low, high, hasZero, hasInfinite] = [Infinity, -Infinity, false, false];
   for (const value of values) {
-    if (value === 0) hasZero = true;
+    if (value <= 0) hasZero = true;
     else if (!Number.isFinite(value)) hasInfinite = true;
     else [low, high] = [Math.min(low, value), Math.max(high, value)];
   }
-  [low, high] = low > high ? [0, 1] : [Math.floor(Math.log10(low)), Math.ceil(Math.log10(high))];
-  high = Math.max(high, low + 1);
-  const lane = 32 * Math.sign(end - start);
-  const [first, last] = [start + (hasZero ? lane : 0), end - (hasInfinite ? lane : 0)];
-  const place = (value) => {
-    if (!Number.isFinite(value)) return end;
-    return value === 0 ? start : first + ((Math.log10(value) - low) / (high - low)) * (last - first);
-  };
-  const ticks = [];
-  for (let power = low; power <= high; power += Math.ceil((high - low) / 8)) {
-    ticks.push([place(10 ** power), power >= 0 && power <= 4 ? String(10 ** power) : `1e${power}`]);
-  }
-  if (hasZero) ticks.push([start, "0"]);
-  if (hasInfinite) ticks.push([end, "NaN"]);
-  return { place, ticks };
+  const round = low > high ? [] : roundValues(Math.log10(low), Math.log10(high), most);
+  const [first, last] = [hasZero ? LANE : 0, hasInfinite ? 1 - LANE : 1];
+  const share = (at) => first + ((at - round[0][0]) / (round.at(-1)[0] - round[0][0])) * (last - first);
+  const ticks = round.map(([at, label]) => [share(at), label]);
+  if (hasZero) ticks.push([0, "0"]);
+  if (hasInfinite) ticks.push([1, "NaN"]);
+  return { ticks, place: (value) => (value <= 0 ? 0 : Number.isFinite(value) ? share(Math.log10(value)) : 1) };
 }
 
 const SHAPES = {
@@ -46,45 +38,78 @@ const SHAPES = {
 };
 
 /**
- * A plot on log axes. Each point is { x, y, result, ring, label }.
- * Points that would cover each other are drawn once, so any number of them is quick.
+ * Fills `frame` with a plot on log axes. Each point is { x, y, result, ring, label }, and `hint` gives its tooltip.
+ * Points that would cover each other are drawn once, so any number of them is quick. One with a label is always drawn.
  */
-function scatter(points, { titles, size: [width, height], diagonal, onOpen }) {
-  const [left, right, top, bottom] = [64, width - 24, 22, height - 46];
+function scatter(frame, points, { titles, size: [widest, height], diagonal, hint, onOpen }) {
+  // Drawn at its true size, so that text stays legible in a narrow window.
+  const width = Math.max(240, Math.min(widest, frame.clientWidth));
+  const area = { left: 58, right: width - 18, top: 16, bottom: height - 46 };
+  const { left, right, top, bottom } = area;
+  const [across, up] = [(share) => left + share * (right - left), (share) => bottom + share * (top - bottom)];
   const [xs, ys] = [points.map((point) => point.x), points.map((point) => point.y)];
-  const x = logScale(diagonal ? xs.concat(ys) : xs, left, right);
-  const y = logScale(diagonal ? xs.concat(ys) : ys, bottom, top);
+  const x = logScale(diagonal ? xs.concat(ys) : xs, Math.min(8, (right - left) / 70));
+  const y = diagonal ? x : logScale(ys, 7);
   const plot = make("svg:svg", { class: "scatter", viewBox: `0 0 ${width} ${height}`, width, role: "img", "aria-label": titles.join(" against ") });
-  const text = (attributes, words) => plot.append(make("svg:text", { "text-anchor": "middle", ...attributes }, words));
-  const path = (kind, d) => plot.appendChild(make("svg:path", { class: kind, d }));
-  for (const [at, label] of x.ticks) {
-    path("rule", `M${at} ${top}V${bottom + 4}`);
-    text({ x: at, y: bottom + 19 }, label);
+  frame.replaceChildren(plot);
+  const add = (tag, attributes, ...children) => plot.appendChild(make(`svg:${tag}`, attributes, ...children));
+  const text = (attributes, words) => add("text", { "text-anchor": "middle", ...attributes }, words);
+  for (const [share, label] of x.ticks) {
+    add("path", { class: "rule", d: `M${across(share)} ${top}V${bottom + 4}` });
+    text({ x: across(share), y: bottom + 21 }, label);
   }
-  for (const [at, label] of y.ticks) {
-    path("rule", `M${left - 4} ${at}H${right}`);
-    text({ x: left - 10, y: at + 4, "text-anchor": "end" }, label);
+  for (const [share, label] of y.ticks) {
+    add("path", { class: "rule", d: `M${left - 4} ${up(share)}H${right}` });
+    text({ x: left - 10, y: up(share) + 4, "text-anchor": "end" }, label);
   }
-  text({ transform: `translate(12 ${(top + bottom) / 2}) rotate(-90)` }, titles[0]);
+  text({ transform: `translate(11 ${(top + bottom) / 2}) rotate(-90)` }, titles[0]);
   text({ x: (left + right) / 2, y: height - 6 }, titles[1]);
-  if (diagonal) path("diagonal", "M" + x.ticks.map(([at, label]) => `${at} ${y.ticks.find((tick) => tick[1] === label)[0]}`).join("L"));
+  if (diagonal) add("line", { class: "diagonal", x1: left, y1: bottom, x2: right, y2: top });
 
-  const spots = new Map();
-  for (const point of points) {
-    const [px, py] = [x.place(point.x), y.place(point.y)];
-    spots.set(`${px >> 2} ${py >> 2} ${point.result.verdict} ${point.ring} ${point.label}`, { ...point, px, py });
-  }
-  const drawn = [...spots.values()].sort((a, b) => a.result.rank - b.result.rank);
-  for (const { px, py, result, ring } of drawn) {
-    if (ring) plot.append(make("svg:circle", { class: "ring", cx: px, cy: py, r: 8.5 }));
-    const mark = path(`mark ${result.verdict}`, `M${px} ${py}${SHAPES[result.verdict] ?? SHAPES.destroying}`);
-    mark.append(make("svg:title", {}, `${result.mode}: ${result.verdict}\n${result.case}`));
+  const placed = points.map((point) => ({ ...point, px: across(x.place(point.x)), py: up(y.place(point.y)) }));
+  const piles = groupBy(placed, ({ px, py, result, ring, label }) => label || `${px >> 2} ${py >> 2} ${result.verdict} ${ring}`);
+  const spots = [...piles.values()].map((pile) => ({ ...pile[0], others: pile.length - 1 }));
+  spots.sort((a, b) => Boolean(a.label) - Boolean(b.label) || a.result.gravity - b.result.gravity);
+  for (const { px, py, result, ring, others } of spots) {
+    if (ring) add("circle", { class: "ring", cx: px, cy: py, r: 8.5 });
+    const title = make("svg:title", {}, hint(result) + (others > 0 ? `\nand ${thousands(others)} more at this spot` : ""));
+    const mark = add("path", { class: `mark ${result.verdict}`, d: `M${px} ${py}${SHAPES[result.verdict] ?? SHAPES.destroying}` }, title);
     mark.addEventListener("click", () => onOpen(result));
   }
-  drawn.filter((spot) => spot.label).forEach(({ px, py, label }, i) => {
-    const leftwards = px > width / 2;
-    const below = py < top + 10 || (i % 2 === 1 && py < bottom - 24);
-    text({ class: "label", x: px + (leftwards ? -8 : 8), y: py + (below ? 21 : -12), "text-anchor": leftwards ? "end" : "start" }, label);
-  });
-  return plot;
+  // Lines lie under every label.
+  const [leaders, taken] = [add("g", {}), []];
+  for (const spot of spots.filter(({ label }) => label)) {
+    const node = add("text", { class: "label" }, `${spot.label}: ${spot.result.mode}`);
+    if (node.getComputedTextLength() > 0.7 * (right - left)) node.textContent = spot.label;
+    const { box, leader } = placeLabel(spot, node.getComputedTextLength(), area, spots, taken);
+    taken.push({ box, leader });
+    node.setAttribute("x", box.left);
+    node.setAttribute("y", box.bottom - 3);
+    leaders.append(make("svg:line", { class: "leader", ...leader }));
+  }
+}
+
+const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+
+/** The shortest line from a spot to a box. */
+const leaderTo = (box, { px, py }) => ({ x1: px, y1: py, x2: clamp(px, box.left, box.right), y2: clamp(py, box.top, box.bottom) });
+
+/** A place for a spot's label: within the area, clear of the labels that are `taken`, over few marks, and near. */
+function placeLabel(spot, width, area, spots, taken) {
+  const length = ({ x1, y1, x2, y2 }) => Math.hypot(x2 - x1, y2 - y1);
+  const around = ({ x1, y1, x2, y2 }) => ({ left: Math.min(x1, x2), right: Math.max(x1, x2), top: Math.min(y1, y2), bottom: Math.max(y1, y2) });
+  const meet = (a, b) => a.left < b.right + 6 && b.left < a.right + 6 && a.top < b.bottom + 3 && b.top < a.bottom + 3;
+  const choice = (box) => {
+    const leader = leaderTo(box, spot);
+    let cost = length(leader);
+    for (const other of spots) if (length(leaderTo(box, other)) < (other.label ? 14 : 6)) cost += other.label ? 1e4 : 60;
+    for (const other of taken) cost += 1e6 * meet(box, other.box) + 500 * (meet(box, around(other.leader)) + meet(around(leader), other.box));
+    return { box, leader, cost };
+  };
+  const choices = [];
+  for (const shift of [18, 48, -width - 18, -width - 48, -width / 2]) {
+    const left = clamp(spot.px + shift, area.left + 2, area.right - width);
+    for (let top = area.top; top + LINE_HEIGHT <= area.bottom; top += 4) choices.push(choice({ left, right: left + width, top, bottom: top + LINE_HEIGHT }));
+  }
+  return choices.reduce((best, other) => (other.cost < best.cost ? other : best));
 }

@@ -69,7 +69,7 @@ fn two_ops() -> [Value; 7] {
 fn a_page_opens_with_the_answer_and_keeps_names_as_text() {
     let page = run_page(&three_modes()).read("page.html");
     let answer = &page[page.find("<main>").unwrap()..page.find("id=\"results\"").unwrap()];
-    assert!(["FAILED", "algo-0", "fastest ok mode"].iter().all(|word| answer.contains(word)));
+    assert!(["FAILED", "algo-0", "68% off"].iter().all(|word| answer.contains(word)));
     assert!(!page.contains("<img"));
 }
 

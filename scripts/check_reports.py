@@ -211,6 +211,24 @@ def resnet50(folder: Path) -> Problems:
     yield from (describe(result) for result in results if result["verdict"] == "crashed")
 
 
+def impact(folder: Path) -> Problems:
+    # The least and the most of the baseline's accuracy that the persistent mode loses.
+    losses = {"ordinary": None, "small": (0.01, 0.5), "tiny": (0.75, 1.0)}
+    for scale, expected in losses.items():
+        document = json.loads((folder / f"impact-{scale}.json").read_text())
+        if not document["complete"] or "cuDNN" not in document["software"][0]:
+            raise MissingEvidence(f"impact-{scale} is incomplete, or did not run on a GPU")
+        exact, spatial, persistent = document["arms"]
+        for arm in [spatial] if expected else [spatial, persistent]:
+            if arm["conclusion"] != "no-loss-shown":
+                yield f"{arm['mode']} is `{arm['conclusion']}` at {scale} gradients"
+        share = -float(persistent["difference"]) / exact["mean"]
+        if expected and not (
+            persistent["conclusion"] == "loss" and expected[0] < share < expected[1]
+        ):
+            yield f"at {scale} gradients: `{persistent['conclusion']}`, with {share:.1%} lost"
+
+
 def complete(*names: str) -> Callable[[Path], Problems]:
     """The check of a step that promises only complete reports from a GPU."""
 
@@ -229,6 +247,7 @@ CHECKS: dict[str, Callable[[Path], Problems]] = {
     "reruns": reruns,
     "pytorch": pytorch,
     "functions": functions,
+    "impact": impact,
     "resnet50": resnet50,
     "models": complete("resnext101", "r2plus1d"),
     "transformers": complete("gpt2", "vit", "convnext"),

@@ -10,7 +10,7 @@
 # seconds that one command may take.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
-STEPS=(default engines huge custom explore attention gate reruns pytorch functions counts capture resnet50 models transformers incidents incidents_pytorch full real errata sanitizers tests speed)
+STEPS=(default engines huge custom explore attention gate reruns pytorch functions counts capture impact resnet50 models transformers incidents incidents_pytorch full real errata sanitizers tests speed)
 BIN=$PWD/target/gpu
 REPORTS=${REPORTS:-reports}
 export BNAUDIT_BIN=$BIN/bnaudit PYTHONUNBUFFERED=1
@@ -101,6 +101,16 @@ check_capture() {
 }
 step_counts() { check_capture counts counts; }
 step_capture() { check_capture audits capture; }
+step_impact() {
+    timeout -k 5 "${LIMIT:-600}" python3 -m pytest -q -p no:cacheprovider python/test_impact.py |
+        without_paths >"$REPORTS/impact-arms.txt" || return
+    for pair in ordinary:1 small:1e-4 tiny:1e-7; do
+        local name=impact-${pair%:*}
+        OMP_NUM_THREADS=1 audit "$name" impact --metric 'accuracy.(\S+)' --ops batchnorm --try cudnn/spatial,cudnn/persistent \
+            --jobs 15 --out "$REPORTS/$name.json" --out "$REPORTS/$name.svg" -- python3 examples/impact/train.py --loss-scale "${pair#*:}" || return
+        rm "$REPORTS/$name.json.journal"
+    done
+}
 step_resnet50() {
     suite resnet50 --python python3 --modes 'cudnn/*,custom/*,torch/eager' &&
         python3 scripts/compare_picks.py "$REPORTS/resnet50.json.gz" >"$REPORTS/picks.txt"

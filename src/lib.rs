@@ -12,6 +12,7 @@ mod diff;
 mod errata;
 mod error;
 mod explore;
+mod impact;
 mod import;
 mod judge;
 mod limits;

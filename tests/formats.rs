@@ -17,7 +17,7 @@ fn folder_with(report: &Value) -> Folder {
 
 #[test]
 fn committed_schemas_are_current() {
-    for name in ["report", "diff", "config", "exploration"] {
+    for name in ["report", "diff", "config", "exploration", "impact"] {
         let path = format!("schemas/{name}.schema.json");
         let printed = Folder::new().run(&format!("schema {name}")).exits(0).stdout;
         let committed = std::fs::read_to_string(repo(&path)).unwrap();

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-const LAYERS: [&str; 22] = [
-    "cli", "render", "explore", "errata", "capture", "import", "diff", "policy", "audit", "config",
-    "report", "backends", "worker", "case", "ops", "judge", "tensor", "text", "signals", "system",
-    "limits", "error",
+const LAYERS: [&str; 23] = [
+    "cli", "render", "explore", "impact", "errata", "capture", "import", "diff", "policy", "audit",
+    "config", "report", "backends", "worker", "case", "ops", "judge", "tensor", "text", "signals",
+    "system", "limits", "error",
 ];
 
 /// The top-level modules that a file names, outside comments and its tests.

@@ -21,16 +21,21 @@ if TYPE_CHECKING:
 LIBRARIES = ("libcudnn", "libcuda.so", "libcublasLt", "libnvrtc", "libtorch")
 # Many workers share the cores, and on a GPU the CPU only launches and copies.
 GPU_WORKER_THREADS = 2
+# Deterministic algorithms refuse cuBLAS without this variable.
+FIXED_WORKSPACE = ("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+
+
+def find_conda_headers() -> None:
+    """The compiler of conda's builds finds OpenMP's headers through this variable."""
+    if Path(sys.prefix, "conda-meta").is_dir():
+        os.environ["CONDA_PREFIX"] = sys.prefix
 
 
 def configure() -> None:
     """Sets what PyTorch reads when it is imported."""
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    # The compiler of conda's builds finds OpenMP's headers through this.
-    if Path(sys.prefix, "conda-meta").is_dir():
-        os.environ["CONDA_PREFIX"] = sys.prefix
-    # Deterministic algorithms refuse cuBLAS without a fixed workspace.
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    find_conda_headers()
+    os.environ.setdefault(*FIXED_WORKSPACE)
     # The profiler starts hundreds of times, and CUPTI does not always survive a restart.
     os.environ.setdefault("TEARDOWN_CUPTI", "0")
     # The log's last line must explain a crash, so chatter stays out of it.

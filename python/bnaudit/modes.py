@@ -63,12 +63,11 @@ def may_use_tf32(mode: Mode, case: Case, device: torch.device) -> bool:
     return in_cudnn if backend.startswith("Cudnn") else in_products and "Depthwise" not in backend
 
 
-def torch_modes(case: Case, device: torch.device) -> list[Mode]:
+def listed_modes(case: Case, is_on_gpu: bool) -> list[Mode]:
     op = OPS.get(case.op)
     function = op.function(case) if op and case.has_call else None
     if op is None or function is None:
         return []
-    is_on_gpu = device.type == "cuda"
     modes = []
     for name, own_flags in variants(case, is_on_gpu).items():
         mode = Mode(
@@ -81,6 +80,13 @@ def torch_modes(case: Case, device: torch.device) -> list[Mode]:
         )
         builds_plans = {"conv": name != "native", "attention": name in ("eager", "sdpa-cudnn")}
         mode.compiles = mode.is_compiled or (is_on_gpu and builds_plans.get(case.op, False))
-        mode.may_use_tf32 = may_use_tf32(mode, case, device)
         modes.append(mode)
+    return modes
+
+
+def torch_modes(case: Case, device: torch.device) -> list[Mode]:
+    """The listed modes, each with its arithmetic under PyTorch's defaults."""
+    modes = listed_modes(case, device.type == "cuda")
+    for mode in modes:
+        mode.may_use_tf32 = may_use_tf32(mode, case, device)
     return modes

@@ -5,15 +5,19 @@ use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use super::Audited;
 use crate::error::{Error, Result};
 
-pub struct Journal {
+/// `T` is what is kept of a case. An audit keeps an entry per library.
+pub struct Journal<T = Vec<Audited>> {
     path: PathBuf,
     /// Absent after a failed write, so that no line follows a torn one.
     file: Option<File>,
-    /// By case id, with an entry per library.
-    done: HashMap<String, Vec<Audited>>,
+    /// By case id.
+    done: HashMap<String, T>,
     /// Whether the file holds no case.
     is_empty: bool,
 }
@@ -25,7 +29,9 @@ impl Journal {
         path.push(".journal");
         path.into()
     }
+}
 
+impl<T: Serialize + DeserializeOwned> Journal<T> {
     /// `heading` is one line that says what is audited, and with what. Only an equal one resumes.
     pub fn open(path: &Path, heading: &str, resume: bool) -> Result<Self> {
         let failed = |e| {
@@ -53,7 +59,7 @@ impl Journal {
                 done.insert(case, audited);
             } else if line.trim_ascii_end() != heading.as_bytes() {
                 let cause =
-                    "is from another config, selection, GPU or library. Run without --resume";
+                    "is from another config, job, selection, GPU or library. Run without --resume";
                 return Err(Error::in_file(path, cause));
             }
             intact += std::mem::take(&mut line).len() as u64;
@@ -72,11 +78,11 @@ impl Journal {
     }
 
     /// What an earlier run found for this case.
-    pub fn take(&mut self, case: &str) -> Option<Vec<Audited>> {
+    pub fn take(&mut self, case: &str) -> Option<T> {
         self.done.remove(case)
     }
 
-    pub fn record(&mut self, case: &str, audited: &[Audited]) {
+    pub fn record(&mut self, case: &str, audited: &T) {
         if let Ok(line) = serde_json::to_vec(&(case, audited)) {
             self.append(&line);
             self.is_empty = false;

@@ -255,7 +255,7 @@ fn run_controls(auditors: &mut [Auditor], reports: &mut [Report]) -> Result<(), 
 }
 
 /// It draws on standard error, and only if that is a terminal.
-fn progress_bar(length: u64) -> ProgressBar {
+pub fn progress_bar(length: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("[{bar:30}] {msg}, {elapsed} so far, {eta} left");
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> ");
     ProgressBar::new(length).with_style(style).with_message("controls")

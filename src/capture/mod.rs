@@ -2,26 +2,23 @@
 
 mod messages;
 mod processes;
+mod recorder;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
-use std::{env, fs, io, thread};
+use std::{io, thread};
 
-use messages::Messages;
+pub use recorder::{Recorder, not_started};
 use serde_json::json;
-use tempfile::TempDir;
 
-use crate::backends::python::package;
-use crate::error::{Error, Result};
-use crate::{signals, text};
+use crate::error::Result;
+use crate::signals;
 
-/// It names the folder with the recorder and its settings.
-const VARIABLE: &str = "BNAUDIT_CAPTURE";
 /// How long a job may take to end by itself once a process has made its last step.
 pub const GRACE: Duration = Duration::from_secs(30);
-const POLL: Duration = Duration::from_millis(20);
+pub const POLL: Duration = Duration::from_millis(20);
 
 pub struct Capture<'a> {
     pub command: &'a [OsString],
@@ -42,25 +39,21 @@ pub struct Outcome {
 
 impl Capture<'_> {
     pub fn run(&self) -> Result<Outcome> {
-        let (recorder, mut messages) = self.prepare().map_err(|e| {
-            Error::incomplete(format!("cannot set up the recorder: {e}. Check TMPDIR"))
-        })?;
-        let (program, arguments) =
-            self.command.split_first().ok_or_else(|| Error::input("give a command"))?;
-        let mut command = Command::new(program);
+        let tensors = self.tensors.map(recorder::utf8).transpose()?;
+        let settings = json!({ "tensors": tensors, "steps": self.steps });
+        let mut recorder = Recorder::new(self.logs, settings)?;
+        let mut command = recorder.command(self.command)?;
         // cuDNN replaces %i with the process id. Processes that share a file overwrite each other.
-        command.args(arguments).env("CUDNN_LOGDEST_DBG", self.logs.join("cudnn-%i.log"));
+        command.env("CUDNN_LOGDEST_DBG", self.logs.join("cudnn-%i.log"));
         // The first is cuDNN 9's switch, the others cuDNN 8's.
         command.envs([
             ("CUDNN_LOGLEVEL_DBG", "3"),
             ("CUDNN_LOGINFO_DBG", "1"),
             ("CUDNN_LOGERR_DBG", "1"),
         ]);
-        command.env(VARIABLE, recorder.path()).env("PYTHONPATH", python_path(recorder.path())?);
-        let ended = || self.wait(&mut command, &mut messages, recorder.path());
-        let (status, was_ended) = signals::leave_interrupts_to(ended).map_err(|e| {
-            Error::in_file(program.as_ref(), format!("cannot be started: {e}. Check the command"))
-        })?;
+        let ended = signals::leave_interrupts_to(|| self.wait(&mut command, &mut recorder));
+        let (status, was_ended) = ended.map_err(|e| not_started(&command, &e))?;
+        let messages = recorder.messages;
         let mut faults = Vec::new();
         if !status.success() && !was_ended {
             faults.push(format!("the job did not finish ({status})"));
@@ -75,62 +68,29 @@ impl Capture<'_> {
         Ok(Outcome { status, reached_steps: messages.reached_steps, faults })
     }
 
-    fn prepare(&self) -> io::Result<(TempDir, Messages)> {
-        let recorder = package::unpack()?;
-        let folder = recorder.path();
-        fs::copy(
-            folder.join("bnaudit/recorder/sitecustomize.py"),
-            folder.join("sitecustomize.py"),
-        )?;
-        let utf8 = |path: &Path| {
-            let cause = || io::Error::other(format!("{} is not UTF-8", path.display()));
-            path.to_str().map(str::to_owned).ok_or_else(cause)
-        };
-        let pipe = folder.join("messages");
-        let settings = json!({
-            "records": utf8(self.logs)?,
-            "pipe": utf8(&pipe)?,
-            "tensors": self.tensors.map(utf8).transpose()?,
-            "steps": self.steps,
-        });
-        fs::write(folder.join("settings.json"), settings.to_string())?;
-        Ok((recorder, Messages::open(&pipe)?))
-    }
-
     /// The job's status, and whether it had to be ended after its last step.
     fn wait(
         &self,
         command: &mut Command,
-        messages: &mut Messages,
-        recorder: &Path,
+        recorder: &mut Recorder,
     ) -> io::Result<(ExitStatus, bool)> {
         let (mut job, mut last_step) = (command.spawn()?, None);
         loop {
             let status = job.try_wait()?;
-            messages.read();
+            recorder.messages.read();
             if let Some(status) = status {
                 return Ok((status, false));
             }
-            if messages.reached_steps
+            if recorder.messages.reached_steps
                 && last_step.get_or_insert_with(Instant::now).elapsed() > self.grace
             {
-                processes::end_all_with(VARIABLE, recorder, self.grace);
+                recorder.end_job(self.grace);
                 let _ = job.kill();
                 return Ok((job.wait()?, true));
             }
             thread::sleep(POLL);
         }
     }
-}
-
-/// Python runs the first `sitecustomize` on its path. An empty entry would mean the current folder.
-fn python_path(recorder: &Path) -> Result<OsString> {
-    let inherited = env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
-    let folders = inherited.iter().flat_map(env::split_paths);
-    env::join_paths([PathBuf::from(recorder)].into_iter().chain(folders)).map_err(|_| {
-        let folder = text::printable(&recorder.to_string_lossy());
-        Error::input(format!("PYTHONPATH cannot hold {folder}. Choose a TMPDIR with no colon"))
-    })
 }
 
 #[cfg(test)]

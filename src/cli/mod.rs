@@ -10,6 +10,7 @@ mod explore;
 mod files;
 mod gate;
 mod hook;
+mod impact;
 mod import;
 mod init;
 mod measure;
@@ -55,6 +56,7 @@ enum Command {
     Explore(explore::Args),
     Import(import::Args),
     Capture(capture::Args),
+    Impact(impact::Args),
     Hook(hook::Args),
     Init(init::Args),
     Suites(suites::Args),
@@ -82,6 +84,7 @@ impl Command {
             Self::Explore(args) => explore::execute(args),
             Self::Import(args) => import::execute(args),
             Self::Capture(args) => capture::execute(args),
+            Self::Impact(args) => impact::execute(args),
             Self::Hook(args) => hook::execute(args),
             Self::Init(args) => init::execute(args),
             Self::Suites(args) => suites::execute(args),

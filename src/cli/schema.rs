@@ -4,6 +4,7 @@ use crate::config::ConfigFile;
 use crate::diff::Diff;
 use crate::error::{Exit, Result};
 use crate::explore::Exploration;
+use crate::impact::Impact;
 use crate::report::Report;
 
 const EXAMPLES: &str = "\
@@ -24,6 +25,7 @@ enum Format {
     Diff,
     Config,
     Exploration,
+    Impact,
 }
 
 pub fn execute(args: Args) -> Result<Exit> {
@@ -31,6 +33,7 @@ pub fn execute(args: Args) -> Result<Exit> {
         Format::Report => schema_for!(Report),
         Format::Diff => schema_for!(Diff),
         Format::Exploration => schema_for!(Exploration),
+        Format::Impact => schema_for!(Impact),
         Format::Config => schema_for!(ConfigFile),
     };
     super::print(format_args!("{:#}\n", schema.as_value()))?;

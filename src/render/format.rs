@@ -11,6 +11,7 @@ use super::{csv, html, junit, markdown};
 use crate::diff::Diff;
 use crate::error::{Error, Result};
 use crate::explore::Exploration;
+use crate::impact::Impact;
 use crate::report::Report;
 
 /// A file's bytes, or why there are none.
@@ -41,6 +42,16 @@ const EXPLORATION_FORMATS: [(&str, ExplorationFormat); 4] = [
     (".svg", |found| bytes(html::envelope(found)?)),
 ];
 
+type ImpactFormat = fn(&Impact) -> Rendered;
+
+const IMPACT_FORMATS: [(&str, ImpactFormat); 5] = [
+    (".json", json),
+    (".csv", csv::impact),
+    (".html", |impact| bytes(html::impact(impact)?)),
+    (".md", |impact| bytes(markdown::impact(impact))),
+    (".svg", |impact| bytes(html::runs(impact)?)),
+];
+
 /// A report or a diff.
 pub trait Document {
     fn render(&self, format: Format) -> Rendered;
@@ -66,6 +77,10 @@ impl Format {
 
 pub fn exploration_format(path: &Path) -> Result<ExplorationFormat> {
     by_extension(&EXPLORATION_FORMATS, path)
+}
+
+pub fn impact_format(path: &Path) -> Result<ImpactFormat> {
+    by_extension(&IMPACT_FORMATS, path)
 }
 
 fn by_extension<T: Copy>(formats: &[(&str, T)], path: &Path) -> Result<T> {

@@ -1,4 +1,4 @@
-//! Every format of a report, a diff or an exploration.
+//! Every format of a report, a diff, an exploration or an impact.
 //!
 //! `words` has the sentences that the formats share. A format is a folder with a file for each kind
 //! of document, and a row in `format.rs`.
@@ -13,4 +13,4 @@ pub mod terminal;
 mod tests;
 mod words;
 
-pub use format::{Document, Format, exploration_format};
+pub use format::{Document, Format, exploration_format, impact_format};

@@ -98,14 +98,15 @@ def check_within_reach(invocation: Invocation) -> None:
         raise LeftOut("its input is no batch of real numbers")
 
 
-def describe(invocation: Invocation, y: Tensor) -> Call:
+def describe(invocation: Invocation, dtype: torch.dtype) -> Call:
+    """`dtype` is that of its result."""
     inputs, op = inputs_of(invocation), invocation.op
     x = inputs["q" if op == "attention" else "x"]
     # Softmax may be asked to convert its input first.
-    if x.dtype != y.dtype and op != "softmax":
+    if x.dtype != dtype and op != "softmax":
         raise LeftOut("its result has another dtype than its input")
     rank = inputs["w"].dim() if op == "conv" else 4 if op == "attention" else x.dim()
-    call = Call(op, y.dtype, [1] * (rank - x.dim()) + list(x.shape))
+    call = Call(op, dtype, [1] * (rank - x.dim()) + list(x.shape))
     call.differentiated = [name for name, tensor in inputs.items() if tensor.requires_grad]
     inputs = {name: call.batched(name, tensor.detach()) for name, tensor in inputs.items()}
     call.strides = {name: list(tensor.stride()) for name, tensor in inputs.items()}

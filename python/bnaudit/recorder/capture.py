@@ -83,7 +83,7 @@ class Capture:
         try:
             calls.check_within_reach(invocation)
             with values.unseen():
-                call, site["mode"] = calls.describe(invocation, y), used.mode_of(invocation)
+                call, site["mode"] = calls.describe(invocation, y.dtype), used.mode_of(invocation)
         except LeftOut as reason:
             self.count_left_out(site, str(reason))
             return

@@ -91,7 +91,7 @@ class Tracer(fx.Interpreter):
         try:
             calls.check_within_reach(invocation)
             with torch.utils._python_dispatch._disable_current_modes():
-                call = calls.describe(invocation, y)
+                call = calls.describe(invocation, y.dtype)
             if not all(isinstance(size, int) for size in call.shape):
                 raise LeftOut("its shape in a compiled graph depends on values")
         except LeftOut as reason:

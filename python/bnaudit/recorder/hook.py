@@ -105,7 +105,7 @@ class Recording:
 
     def keep(self, name: str, invocation: Invocation, y: Tensor, before: Before | None) -> None:
         with values.unseen():
-            call = calls.describe(invocation, y)
+            call = calls.describe(invocation, y.dtype)
             layer = Layer(name, call.op, call.shape, call.keys["layout"], call.parameters, call)
             self.layers.append(layer)
             if self.folder is None or before is None:

@@ -64,6 +64,8 @@ class Invocation:
     arguments: dict[str, Any]
     # Makes the call.
     run: Callable[[], Any]
+    # Makes it with some arguments replaced, and passes by the other handlers.
+    run_with: Callable[[dict[str, Any]], Any]
 
     def tensors(self) -> list[Tensor]:
         return [value for value in self.arguments.values() if isinstance(value, Tensor)]
@@ -118,7 +120,8 @@ def dispatch(function: Any, op: str, is_above_autograd: bool, args: Any, kwargs:
     tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
     # Subclasses and modes have had their turn on the way here.
     with C.DisableTorchFunction():
-        run = functools.partial(original(function, tensors, is_above_autograd), *args, **kwargs)
+        kernel = original(function, tensors, is_above_autograd)
+        run = functools.partial(kernel, *args, **kwargs)
         # torch.jit.trace would put the recorder's own work into its graph.
         if thread.is_inside or C._is_tracing():
             return run()
@@ -127,13 +130,26 @@ def dispatch(function: Any, op: str, is_above_autograd: bool, args: Any, kwargs:
             return run()
         name, defaults = signature(function)
         arguments = {**defaults, **dict(zip(defaults, args)), **kwargs}
+
+        def run_with(changes: dict[str, Any]) -> Any:
+            named = {**dict(zip(defaults, args)), **kwargs, **changes}
+            return kernel(*[named.pop(key) for key in list(defaults)[: len(args)]], **named)
+
         for handler in [thread.only] if thread.only else _handlers:
-            run = functools.partial(handler, Invocation(op, name, arguments, run))
-        thread.is_inside, thread.calls = True, thread.calls + 1
-        try:
+            run = functools.partial(handler, Invocation(op, name, arguments, run, run_with))
+        thread.calls += 1
+        with inside():
             return run()
-        finally:
-            thread.is_inside = False
+
+
+@contextmanager
+def inside() -> Iterator[None]:
+    """This thread's calls reach no handler."""
+    before, thread.is_inside = thread.is_inside, True
+    try:
+        yield
+    finally:
+        thread.is_inside = before
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Python runs this at its start, since `bnaudit capture` puts a copy first in PYTHONPATH."""
+"""Python runs this at its start, since bnaudit puts a copy first in PYTHONPATH."""
 
 import os
 import sys

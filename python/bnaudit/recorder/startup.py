@@ -1,4 +1,4 @@
-"""Starts the recorder in each Python process of a job under `bnaudit capture`.
+"""Starts the recorder in each Python process of a job under `bnaudit capture` or `impact`.
 
 BNAUDIT_CAPTURE names the folder that holds the settings. PyTorch is imported only by the job.
 """
@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from bnaudit.recorder.imports import when_imported
 
@@ -25,8 +26,8 @@ class Settings:
     records: str
     # A named pipe to bnaudit, which works even when the disk is full.
     pipe: str
-    tensors: str | None
-    steps: int | None
+    tensors: str | None = None
+    steps: int | None = None
 
     @functools.cache  # noqa: B019
     def tell(self, message: str) -> None:
@@ -51,10 +52,29 @@ class Settings:
 
 
 def start() -> None:
-    settings = Settings(
-        **json.loads(Path(os.environ["BNAUDIT_CAPTURE"], "settings.json").read_bytes())
-    )
+    given = json.loads(Path(os.environ["BNAUDIT_CAPTURE"], "settings.json").read_bytes())
+    arm = given.pop("arm", None)
+    settings = Settings(**given)
+    if arm is None:
+        start_capture(settings)
+    else:
+        start_arm(settings, arm)
 
+
+def start_arm(settings: Settings, arm: dict[str, Any]) -> None:
+    from bnaudit.impact import seeds
+
+    def route() -> None:
+        with settings.guard():
+            from bnaudit.impact.arm import Arm
+
+            Arm(settings, arm).start()
+
+    seeds.vary(arm["seed"], settings.guard)
+    when_imported("torch", route)
+
+
+def start_capture(settings: Settings) -> None:
     def record() -> None:
         with settings.guard():
             from bnaudit.recorder.capture import Capture

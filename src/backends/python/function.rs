@@ -42,7 +42,7 @@ pub struct UserFunction {
     /// `user/NAME`.
     pub mode: String,
     op: &'static str,
-    file: PathBuf,
+    pub file: PathBuf,
     function: String,
     passes: Vec<&'static str>,
     dtypes: Vec<Dtype>,

@@ -1,11 +1,13 @@
 //! CSV that is safe to open in a spreadsheet.
 
 mod diff;
+mod impact;
 mod report;
 
 use std::fmt::Display;
 
 pub use diff::render as diff;
+pub use impact::render as impact;
 pub use report::render as report;
 
 use crate::judge::Number;

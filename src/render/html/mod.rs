@@ -2,6 +2,7 @@
 
 mod diff;
 mod exploration;
+mod impact;
 mod plot;
 mod report;
 mod table;
@@ -11,14 +12,17 @@ use serde_json::Value as Json;
 
 pub use diff::diff;
 pub use exploration::{envelope, exploration};
+pub use impact::{impact, runs};
 pub use report::report;
 
-const TEMPLATES: [(&str, &str); 9] = [
+const TEMPLATES: [(&str, &str); 11] = [
     ("page.html", include_str!("templates/page.html")),
     ("run.html", include_str!("templates/run.html")),
     ("diff.html", include_str!("templates/diff.html")),
     ("exploration.html", include_str!("templates/exploration.html")),
     ("envelope.svg", include_str!("templates/envelope.svg")),
+    ("impact.html", include_str!("templates/impact.html")),
+    ("runs.svg", include_str!("templates/runs.svg")),
     ("parts.html", include_str!("templates/parts.html")),
     ("page.css", include_str!("templates/page.css")),
     ("scatter.js", include_str!("templates/scatter.js")),

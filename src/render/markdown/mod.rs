@@ -2,10 +2,12 @@
 
 mod diff;
 mod exploration;
+mod impact;
 mod report;
 
 pub use diff::render as diff;
 pub use exploration::render as exploration;
+pub use impact::render as impact;
 pub use report::render as report;
 
 use crate::text::{self, count, first_lines};

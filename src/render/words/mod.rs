@@ -3,4 +3,5 @@
 pub mod diff;
 pub mod exploration;
 mod findings;
+pub mod impact;
 pub mod report;

@@ -17,7 +17,7 @@ const PERSISTENT: i32 = 2;
 const PLAIN: i32 = 0;
 
 /// Names, with cuDNN's mode and whether the Ex calls are used.
-const MODES: [(&str, i32, bool); 5] = [
+pub const MODES: [(&str, i32, bool); 5] = [
     ("cudnn/spatial", SPATIAL, false),
     ("cudnn/spatial-ex", SPATIAL, true),
     ("cudnn/persistent", PERSISTENT, false),

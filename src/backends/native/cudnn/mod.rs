@@ -13,6 +13,7 @@ mod operands;
 mod softmax;
 
 pub use api::Api;
+pub use batchnorm::MODES as BATCHNORM_MODES;
 use descriptors::Handle;
 use graph::{Config, Graphs, TWO_STREAMS};
 pub use locate::Installation;

@@ -1,0 +1,129 @@
+"""Routes the calls of one process through an arm's mode, and counts them.
+
+A chosen op that the mode does not take is computed as in the baseline, so that an arm differs from
+the baseline by its mode alone.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bnaudit import environment, failures
+from bnaudit.functions import UserFunction
+from bnaudit.impact import batchnorm, builtin, exact, user
+from bnaudit.recorder import calls, compiled, intercept
+from bnaudit.recorder.calls import LeftOut
+from bnaudit.recorder.imports import when_imported
+from bnaudit.recorder.intercept import Invocation
+from bnaudit.recorder.records import Record
+from bnaudit.recorder.startup import Settings
+
+# The job as it is.
+EAGER = "torch/eager"
+
+
+class Arm:
+    def __init__(self, settings: Settings, arm: dict[str, Any]) -> None:
+        """`arm` is what `src/impact/route.rs` and `run.rs` write."""
+        self.guard, self.record = settings.guard, Record(settings.records)
+        self.ops: list[str] = arm["ops"]
+        self.mode: str = arm["mode"]
+        self.cudnn: tuple[int, bool] | None = arm["cudnn"]
+        self.functions = [UserFunction(block) for block in arm["functions"]]
+        self.refusals = failures.REFUSALS + (
+            failures.FUNCTION_REFUSALS if self.functions else failures.HELD_KERNEL_REFUSALS
+        )
+
+    def start(self) -> None:
+        intercept.add(self.handle)
+        when_imported("torch._dynamo", self.reach_graphs)
+        if self.mode == "torch/deterministic":
+            os.environ.setdefault(*environment.FIXED_WORKSPACE)
+        if self.mode == "torch/compile":
+            environment.find_conda_headers()
+
+    def reach_graphs(self) -> None:
+        with self.guard():
+            if self.mode == EAGER:
+                compiled.watch(self.count_graph, self.guard)
+            else:
+                run_graphs_uncompiled()
+
+    def handle(self, invocation: Invocation) -> Any:
+        device = invocation.tensors()[0].device
+        if invocation.op not in self.ops or device.type == "meta":
+            return invocation.run()
+        count = functools.partial(self.count, invocation.op, device)
+        try:
+            calls.check_within_reach(invocation)
+        except LeftOut as reason:
+            if str(reason) != calls.IDLE:
+                count(str(reason))
+            return invocation.run()
+        if self.mode == EAGER:
+            count(None)
+            return invocation.run()
+        # Autocast has converted the arguments already.
+        with intercept.C._DisableAutocast():
+            try:
+                y = self.route(invocation, count)
+            except Exception as error:
+                # The job may catch what is raised here, and carry on.
+                count(str(error) if isinstance(error, LeftOut) else failures.message_of(error))
+                if not self.is_refusal(error):
+                    raise
+            else:
+                count(None)
+                return y
+            return exact.run(invocation)
+
+    def route(self, invocation: Invocation, note: user.Note) -> Tensor:
+        if self.functions:
+            return user.route(self.functions, invocation, note)
+        if self.cudnn:
+            return batchnorm.route(*self.cudnn, invocation)
+        if self.mode == "exact":
+            return exact.run(invocation)
+        return builtin.route(self.mode, invocation)
+
+    def is_refusal(self, error: Exception) -> bool:
+        failure = failures.failure_of(error, self.refusals)
+        return isinstance(error, LeftOut) or "unsupported" in failure
+
+    def count(self, op: str, device: torch.device, not_routed: str | None) -> None:
+        with self.guard():
+            call = {"op": op, "device": device_name(device), "not_routed": not_routed}
+            self.record.write("ran", self.record.entry(repr(call), call).number)
+
+    def count_graph(self, found: list[compiled.Traced], _: list[Tensor]) -> None:
+        for traced in found:
+            reason = traced.call if isinstance(traced.call, str) else None
+            if traced.op in self.ops and reason != calls.IDLE:
+                self.count(traced.op, torch.device(traced.device), reason)
+
+
+@functools.cache
+def device_name(device: torch.device) -> str:
+    if device.type != "cuda":
+        return device.type.upper()
+    cudnn = f", cuDNN {environment.cudnn_version()}" if torch.backends.cudnn.version() else ""
+    return torch.cuda.get_device_name(device) + cudnn
+
+
+def run_graphs_uncompiled() -> None:
+    """The job's compiled graphs would hide their calls. A mode's own graphs are still compiled."""
+    from torch._dynamo import output_graph
+
+    owner: Any = output_graph.OutputGraph
+    compile_graph = owner.call_user_compiler
+
+    def compile_if_ours(self: Any, graph: Any, *rest: Any, **options: Any) -> Any:
+        is_ours = intercept.thread.is_inside
+        return compile_graph(self, graph, *rest, **options) if is_ours else graph.forward
+
+    owner.call_user_compiler = compile_if_ours

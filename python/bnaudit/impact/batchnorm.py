@@ -43,7 +43,7 @@ def route(mode: int, is_ex: bool, invocation: Invocation) -> Tensor:
         if torch.is_grad_enabled() and any(t.requires_grad for t in tensors.values()):
             raise LeftOut("cuDNN has no backward pass for eval mode")
         return calls.infer(x, gamma, beta, running)
-    y: Tensor = Training.apply(calls, running, x, gamma, beta)
+    y: Tensor = Training.apply(calls, running, x, gamma, beta)  # type: ignore[no-untyped-call]
     for name in own.keys() & exact.RUNNING:
         if own[name] is not tensors[name]:
             tensors[name].data.copy_(own[name])

@@ -53,7 +53,8 @@ def route(functions: list[UserFunction], invocation: Invocation, note: Note) -> 
         check_repeatable(problem)
         sources = dict.fromkeys(backward) if is_followed else backward
         gradients = Gradients(problem, sources, note, must_compute=not forward)
-        y = WithGradients.apply(y.detach, gradients, list(tensors), *tensors.values())
+        inputs = (y.detach, gradients, list(tensors), *tensors.values())
+        y = WithGradients.apply(*inputs)  # type: ignore[no-untyped-call]
     return problem.result(invocation, y)
 
 

@@ -41,8 +41,8 @@ def routed(folder: Path, mode: str, **given: Any) -> Iterator[Counter[str]]:
     assert (folder / "pipe").read_text() == ""
 
 
-def random(shapes: Shapes, dtype: torch.dtype = torch.float32) -> list[Tensor]:
-    torch.manual_seed(1)
+def random(shapes: Shapes, dtype: torch.dtype = torch.float32, seed: int = 1) -> list[Tensor]:
+    torch.manual_seed(seed)
     return [torch.randn(shape, device=DEVICE).to(dtype) for shape in shapes]
 
 
@@ -50,7 +50,8 @@ def passes(function: Function, inputs: list[Tensor], is_wide: bool = False) -> l
     """y and the gradients, with a dy that every dtype holds exactly."""
     leaves = [(t.double() if is_wide else t).detach().requires_grad_() for t in inputs]
     y = function(*leaves)
-    dy = random([tuple(y.shape)], torch.bfloat16)[0].to(y.dtype)
+    # With the inputs' seed it would be x, for which a norm's dx cancels to almost nothing.
+    dy = random([tuple(y.shape)], torch.bfloat16, seed=2)[0].to(y.dtype)
     return [y.detach(), *torch.autograd.grad(y, leaves, dy)]
 
 

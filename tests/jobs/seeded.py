@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import random
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from torch.utils.data import DistributedSampler
 
 unseeded = [random.random(), np.random.rand(), float(torch.rand(1))]
 random.seed(0)
-np.random.seed(0)
+pickle.loads(pickle.dumps(np.random.seed))(0)
 torch.manual_seed(0)
 draws = [
     *unseeded,

@@ -60,13 +60,18 @@ def in_python(random: Any, offset: int) -> None:
 
 
 def in_numpy(random: Any, offset: int) -> None:
-    def with_offset(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def replace(name: str) -> None:
+        original = getattr(random, name)
+
         def function(seed: Any = None) -> Any:
             return original(shifted(seed, offset, 32))
 
-        return function
+        # A data loader may pickle it, which goes by these names.
+        function.__module__, function.__qualname__ = random.__name__, name
+        setattr(random, name, function)
 
-    random.seed, random.default_rng = with_offset(random.seed), with_offset(random.default_rng)
+    replace("seed")
+    replace("default_rng")
     random.seed(own_seed())
 
 

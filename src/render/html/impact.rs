@@ -110,7 +110,7 @@ impl Axis {
     fn panel(&self, title: &str) -> Json {
         let tick = |&tick: &f64| Some(json!({ "at": self.place(tick)?, "label": exact(tick) }));
         let ticks: Vec<_> = self.ticks.iter().filter_map(tick).collect();
-        json!({ "title": title, "middle": (self.ends[0] + self.ends[1]) / 2.0, "ticks": ticks })
+        json!({ "title": title, "ends": self.ends, "ticks": ticks })
     }
 
     /// A value that is not finite stands to the left of the scale.

@@ -102,14 +102,14 @@ check_capture() {
 step_counts() { check_capture counts counts; }
 step_capture() { check_capture audits capture; }
 step_impact() {
-    timeout -k 5 "${LIMIT:-600}" python3 -m pytest -q -p no:cacheprovider --disable-warnings --tb=line python/test_impact.py |
-        without_paths >"$REPORTS/impact-arms.txt" || return
     for pair in ordinary:1 small:5e-4 tiny:1e-6; do
         local name=impact-${pair%:*}
         OMP_NUM_THREADS=1 audit "$name" impact --metric accuracy.+ --ops batchnorm --try cudnn/spatial,cudnn/persistent \
             --jobs 15 --out "$REPORTS/$name.json" --out "$REPORTS/$name.svg" -- python3 examples/impact/train.py --loss-scale "${pair#*:}" || return
         rm "$REPORTS/$name.json.journal"
     done
+    timeout -k 5 "${LIMIT:-600}" python3 -m pytest -q -p no:cacheprovider --disable-warnings --tb=line python/test_impact.py |
+        without_paths >"$REPORTS/impact-arms.txt"
 }
 step_resnet50() {
     suite resnet50 --python python3 --modes 'cudnn/*,custom/*,torch/eager' &&

@@ -102,10 +102,13 @@ check_capture() {
 step_counts() { check_capture counts counts; }
 step_capture() { check_capture audits capture; }
 step_impact() {
-    for pair in ordinary:1 small:5e-4 tiny:1e-6; do
-        local name=impact-${pair%:*}
+    local name scale seeds
+    # At small gradients the loss differs much from seed to seed, so that run has more of them.
+    for run in "impact-ordinary 1 5" "impact-small 3e-4 10" "impact-tiny 1e-6 5"; do
+        read -r name scale seeds <<<"$run"
         OMP_NUM_THREADS=1 audit "$name" impact --metric accuracy.+ --ops batchnorm --try cudnn/spatial,cudnn/persistent \
-            --jobs 15 --out "$REPORTS/$name.json" --out "$REPORTS/$name.svg" -- python3 examples/impact/train.py --loss-scale "${pair#*:}" || return
+            --seeds "$seeds" --jobs 15 --out "$REPORTS/$name.json" --out "$REPORTS/$name.svg" \
+            -- python3 examples/impact/train.py --loss-scale "$scale" || return
         rm "$REPORTS/$name.json.journal"
     done
     timeout -k 5 "${LIMIT:-600}" python3 -m pytest -q -p no:cacheprovider --disable-warnings --tb=line python/test_impact.py |

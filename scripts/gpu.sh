@@ -10,7 +10,7 @@
 # seconds that one command may take.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
-STEPS=(default engines huge custom explore attention gate reruns pytorch pytorch_reruns functions counts capture resnet50 models transformers incidents incidents_pytorch full real errata sanitizers tests speed)
+STEPS=(default engines huge custom explore attention gate reruns pytorch pytorch_reruns functions counts capture impact resnet50 models transformers incidents incidents_pytorch full real errata sanitizers tests speed)
 BIN=$PWD/target/gpu
 REPORTS=${REPORTS:-reports}
 export BNAUDIT_BIN=$BIN/bnaudit PYTHONUNBUFFERED=1
@@ -104,6 +104,19 @@ check_capture() {
 }
 step_counts() { check_capture counts counts; }
 step_capture() { check_capture audits capture; }
+step_impact() {
+    local name scale seeds
+    # At small gradients the loss differs much from seed to seed, so that run has more of them.
+    for run in "impact-ordinary 1 5" "impact-small 3e-4 10" "impact-tiny 1e-6 5"; do
+        read -r name scale seeds <<<"$run"
+        OMP_NUM_THREADS=1 audit "$name" impact --metric accuracy.+ --ops batchnorm --try cudnn/spatial,cudnn/persistent \
+            --seeds "$seeds" --jobs 15 --out "$REPORTS/$name.json" --out "$REPORTS/$name.svg" \
+            -- python3 examples/impact/train.py --loss-scale "$scale" || return
+        rm "$REPORTS/$name.json.journal"
+    done
+    timeout -k 5 "${LIMIT:-600}" python3 -m pytest -q -p no:cacheprovider --disable-warnings --tb=line python/test_impact.py |
+        without_paths >"$REPORTS/impact-arms.txt"
+}
 step_resnet50() {
     suite resnet50 --python python3 --modes 'cudnn/*,custom/*,torch/eager' &&
         python3 scripts/compare_picks.py "$REPORTS/resnet50.json.gz" >"$REPORTS/picks.txt"

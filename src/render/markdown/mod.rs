@@ -1,9 +1,11 @@
 //! Markdown, short enough for a pull request comment or a job summary.
 
 mod exploration;
+mod impact;
 mod summary;
 
 pub use exploration::render as exploration;
+pub use impact::render as impact;
 pub use summary::{of_diff as diff, of_report as report};
 
 use crate::text::{self, count, first_lines};

@@ -6,6 +6,7 @@ pub mod diff;
 pub mod exploration;
 mod facts;
 mod findings;
+pub mod impact;
 mod remedy;
 pub mod report;
 pub mod summary;

@@ -157,7 +157,7 @@ fn minor_results_are_counted_and_never_lead() {
     let tiny = default_pick(judged("engine-1", "degraded", 9e-6));
     let near =
         [on("seed=2", judged("fft", "degraded", 7e-4)), on("seed=2", judged("gemm", "ok", 2e-4))];
-    let results = [&[tiny.clone()], &near[..]].concat();
+    let results = [tiny.clone(), near[0].clone(), near[1].clone()];
     let ran = summary(&results, "--fail-on degraded").exits(1).says("Minor 2 degraded results");
     let ran = ran.says("is sound on these cases, minor errors aside");
     lacks(&ran.says("All are minor, and --fail-on destroying lets them by"), "Findings");

@@ -1,9 +1,10 @@
 //! A report's findings, each with the sound modes beside it, and grouped by mode.
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
 
 use super::exposure::Exposure;
-use super::groups::group_by;
+use super::groups::{group_by, tally};
 use super::job_scale::JobScales;
 use super::{ModeResult, Report};
 use crate::judge::{Arithmetic, OutputResult, Verdict};
@@ -113,6 +114,21 @@ impl<'a> Finding<'a> {
         let parts: Vec<_> =
             self.result.field("inputs").into_iter().chain(self.result.fills()).collect();
         if parts.is_empty() { "normal".into() } else { parts.join(" ") }
+    }
+}
+
+/// How many cases each mode destroys or crashes on, so that no advice hides that.
+#[derive(Default)]
+pub struct Faults<'a>(HashMap<(ModeKey<'a>, &'a str), usize>);
+
+impl<'a> Faults<'a> {
+    pub fn of(results: impl IntoIterator<Item = &'a ModeResult>) -> Self {
+        let grave = results.into_iter().filter(|result| result.is_grave());
+        Self(tally(grave.map(|it| (mode_key(it), it.mode.as_str()))).into_iter().collect())
+    }
+
+    pub fn count(&self, like: &'a ModeResult) -> usize {
+        self.0.get(&(mode_key(like), like.mode.as_str())).copied().unwrap_or(0)
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::groups::group_by;
 use super::{ModeResult, Report};
+use crate::judge::Verdict;
 use crate::ops::JOB_SCALE;
 use crate::text::{duration, time_ratio};
 
@@ -96,6 +97,11 @@ impl ModeResult {
     /// Whether the mode chooses its kernel by timing, and so may choose another in each process.
     pub fn is_autotuned(&self) -> bool {
         self.mode == "torch/benchmark"
+    }
+
+    /// Whether it is a finding that is destroying or crashed.
+    pub fn is_grave(&self) -> bool {
+        self.is_finding() && self.verdict != Verdict::Degraded
     }
 
     /// The dtype of the case or of the bundle.

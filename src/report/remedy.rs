@@ -84,9 +84,7 @@ impl<'a> Remedies<'a> {
         let (mut cases, mut faults) = (HashMap::<_, Vec<_>>::new(), Vec::new());
         for result in results {
             cases.entry(result.case.as_str()).or_default().push(result);
-            faults.extend(
-                (result.is_finding() && result.verdict > Verdict::Degraded).then_some(result),
-            );
+            faults.extend(result.is_grave().then_some(result));
         }
         Self { cases, faults }
     }
@@ -135,9 +133,8 @@ impl<'a> Remedies<'a> {
         }
         for other in sound_modes(result, self.case(&result.case)) {
             // An engine has no name that a program can pass, and an autotuner's pick is a draw.
-            let is_nameable = !other.is_engine()
-                && !other.is_autotuned()
-                && !(result.is_engine() && other.backend() == "cudnn");
+            let is_other_api = result.is_engine() && other.backend() == "cudnn";
+            let is_nameable = !(other.is_engine() || other.is_autotuned() || is_other_api);
             changes.extend((is_nameable && result.can_switch_to(other)).then_some(
                 if other.mode == "torch/compile" {
                     Change::Compile

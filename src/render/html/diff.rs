@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Value as Json, json};
 
 use super::table::Table;
-use crate::diff::{Change, Diff, Side};
+use crate::diff::{Change, Diff};
 use crate::render::words::diff as words;
 use crate::render::words::summary::Medium;
 use crate::report::groups::group_by;
@@ -21,14 +21,11 @@ pub fn diff(diff: &Diff) -> Result<String, String> {
 
 /// Every changed result under its most telling change, then the unchanged ones.
 fn table(diff: &Diff) -> Json {
-    let (mut table, mut changed) = (Table::default(), HashSet::new());
-    let mut cases: HashMap<&str, Vec<_>> = HashMap::new();
-    let added = diff.changes.iter().filter(|change| change.old.is_none());
-    let new = diff.pairs.iter().map(|pair| pair.new).chain(added.filter_map(|change| change.new));
-    for Side { result, .. } in new {
-        cases.entry(&result.case).or_default().push(result);
-    }
-    let beside = |case: &str| cases.get(case).map_or(&[][..], Vec::as_slice);
+    let (mut table, mut changed) =
+        (Table::of(diff.new_cases.iter().flatten().copied()), HashSet::new());
+    let cases: HashMap<_, _> =
+        diff.new_cases.iter().map(|case| (case[0].case.as_str(), case)).collect();
+    let beside = |case: &str| cases.get(case).map_or(&[][..], |case| case.as_slice());
     for changes in group_by(diff.changes.iter(), |change| (change.case, change.mode)) {
         let Change { kind, case, mode, old, new, .. } = *changes[0];
         let details: Vec<_> = changes.iter().map(|change| change.detail.as_str()).collect();

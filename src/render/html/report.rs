@@ -8,7 +8,7 @@ use crate::render::words::summary::Medium;
 use crate::report::Report;
 
 pub fn report(report: &Report) -> Result<String, String> {
-    let (environment, mut table) = (&report.environment, Table::default());
+    let (environment, mut table) = (&report.environment, Table::of(&report.results));
     for case in report.cases() {
         case.iter().for_each(|result| table.push(environment, result, &case));
     }

@@ -7,13 +7,14 @@ use serde_json::{Value as Json, json};
 
 use crate::diff::{Kind, Side};
 use crate::judge::{Arithmetic, Number, OutputResult, Verdict};
-use crate::report::findings::Finding;
+use crate::report::findings::{Faults, Finding};
 use crate::report::rerun::rerun;
 use crate::report::{Environment, ModeResult};
 use crate::text::exact;
 
 #[derive(Default)]
-pub struct Table {
+pub struct Table<'a> {
+    faults: Faults<'a>,
     texts: Vec<String>,
     places: HashMap<String, usize>,
     rows: Vec<Json>,
@@ -24,7 +25,12 @@ fn short(number: Number) -> Number {
     Number(crate::text::three_digits(number.0))
 }
 
-impl Table {
+impl<'a> Table<'a> {
+    /// For results of this audit.
+    pub fn of(audit: impl IntoIterator<Item = &'a ModeResult>) -> Self {
+        Self { faults: Faults::of(audit), ..Self::default() }
+    }
+
     fn text(&mut self, text: &str) -> usize {
         self.places.get(text).copied().unwrap_or_else(|| {
             self.places.insert(text.to_owned(), self.texts.len());
@@ -66,8 +72,10 @@ impl Table {
         .map(|text| self.text(text));
         let facts: Vec<_> = facts(result).iter().map(|fact| self.text(fact)).collect();
         let outputs: Vec<_> = result.outputs.iter().map(|output| self.output(output)).collect();
-        let remedy: Vec<_> =
-            remedy(result, case, fallback).iter().map(|text| self.text(text)).collect();
+        let remedy: Vec<_> = remedy(result, case, fallback, &self.faults)
+            .iter()
+            .map(|text| self.text(text))
+            .collect();
         let is_sound =
             result.verdict == Verdict::Ok && case.iter().any(|&other| ptr::eq(other, result));
         let flags =
@@ -125,13 +133,19 @@ fn why(output: &OutputResult) -> String {
 }
 
 /// What to run in place of a flagged or crashed result: the words, then the mode if it is of `case`.
-fn remedy(result: &ModeResult, case: &[&ModeResult], fallback: Option<&str>) -> Vec<String> {
+fn remedy(
+    result: &ModeResult,
+    case: &[&ModeResult],
+    fallback: Option<&str>,
+    faults: &Faults,
+) -> Vec<String> {
     if !result.verdict.is_flagged() && result.verdict != Verdict::Crashed {
         return Vec::new();
     }
     let finding = Finding::new(result, case);
     let mode = finding.fastest.map(|fastest| fastest.mode.clone());
-    let words = fallback.filter(|_| mode.is_none()).map(str::to_owned).or_else(|| finding.remedy());
+    let words =
+        fallback.filter(|_| mode.is_none()).map(str::to_owned).or_else(|| finding.remedy(faults));
     words.into_iter().chain(mode).collect()
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Status, Test, document};
 use crate::judge::Verdict;
-use crate::report::findings::Finding;
+use crate::report::findings::{Faults, Finding};
 use crate::report::rerun::rerun;
 use crate::report::{ModeResult, Report};
 
@@ -17,13 +17,19 @@ pub fn render(report: &Report) -> String {
         let status = if caught { Status::Passed } else { Status::Error("not caught".into()) };
         Test { class: "bnaudit.controls".into(), name, status, lines: Vec::new() }
     }));
+    let faults = Faults::of(&report.results);
     for case in report.cases() {
-        tests.extend(case.iter().map(|result| test(report, result, &case)));
+        tests.extend(case.iter().map(|result| test(report, result, &case, &faults)));
     }
     document("bnaudit", &report.environment.to_string(), &tests)
 }
 
-fn test<'a>(report: &Report, result: &'a ModeResult, case: &[&ModeResult]) -> Test<'a> {
+fn test<'a>(
+    report: &Report,
+    result: &'a ModeResult,
+    case: &[&ModeResult],
+    faults: &Faults,
+) -> Test<'a> {
     let (mut status, mut lines) = (Status::Passed, Vec::new());
     if result.is_finding() {
         let finding = Finding::new(result, case);
@@ -35,7 +41,7 @@ fn test<'a>(report: &Report, result: &'a ModeResult, case: &[&ModeResult]) -> Te
             status = Status::Failed(message.clone());
         }
         lines.push(message);
-        lines.extend(finding.remedy());
+        lines.extend(finding.remedy(faults));
         lines.push(rerun(&report.environment, result));
     } else if result.verdict != Verdict::Ok {
         let reason = result.reason.as_deref().unwrap_or("no reason given");

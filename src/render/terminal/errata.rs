@@ -1,7 +1,7 @@
 //! The text of `bnaudit errata`: each block with its cost, and what to do about the rest.
 
 use crate::errata::{Block, Blocklist, Cost, workarounds};
-use crate::report::findings::{self, Group};
+use crate::report::findings::{self, Faults, Group};
 use crate::report::groups::group_by;
 use crate::report::{ModeResult, Report};
 use crate::text::{self, aligned, count, duration, first_lines, some_of, time_ratio};
@@ -52,8 +52,9 @@ pub fn render(
     if !rest.is_empty() {
         lines.extend([String::new(), "Findings that errata cannot block".to_owned()]);
     }
+    let faults = Faults::of(&report.results);
     for group in group_by(rest.iter(), |group| (group.mode(), &group.worst().result.op)) {
-        lines.extend(way_around(&group));
+        lines.extend(way_around(&group, &faults));
     }
 
     let waived = report.results.iter().filter(|result| result.waived.is_some()).count();
@@ -93,7 +94,7 @@ fn row(block: &Block, cost: &Cost) -> [String; 4] {
 }
 
 /// `groups` are those of one mode, the most urgent first.
-fn way_around(groups: &[&Group]) -> Vec<String> {
+fn way_around(groups: &[&Group], faults: &Faults) -> Vec<String> {
     let group = groups[0];
     let findings = groups.iter().flat_map(|group| &group.findings);
     let results: Vec<_> = findings.map(|finding| finding.result).collect();
@@ -101,6 +102,6 @@ fn way_around(groups: &[&Group]) -> Vec<String> {
     let (mode, operation) = (text::excerpt(&group.mode()), group.operation());
     let (verdict, inputs) = (worst.result.verdict, some_of(&group.inputs(), 3));
     let head = format!("  {mode}, {operation}: {verdict} on {inputs}");
-    let advice = workarounds(&results).into_iter().map(str::to_owned).chain(worst.remedy());
+    let advice = workarounds(&results).into_iter().map(str::to_owned).chain(worst.remedy(faults));
     [head].into_iter().chain(advice.map(|line| format!("      {line}"))).collect()
 }

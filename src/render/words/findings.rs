@@ -1,7 +1,8 @@
 //! One finding in words.
 
+use super::remedy::beware;
 use crate::judge::{Arithmetic, SLICE_LIMIT, Verdict};
-use crate::report::findings::Finding;
+use crate::report::findings::{Faults, Finding};
 use crate::text::{percent, rough, thousands};
 
 impl Finding<'_> {
@@ -69,7 +70,7 @@ impl Finding<'_> {
     }
 
     /// The mode to switch to, and what that costs. Stored tensors have no other mode.
-    pub fn remedy(&self) -> Option<String> {
+    pub fn remedy(&self, faults: &Faults) -> Option<String> {
         let Some(fastest) = self.fastest else {
             return (!self.result.is_bundle()).then(|| "no audited mode is ok here".into());
         };
@@ -77,6 +78,10 @@ impl Finding<'_> {
             fastest.arithmetic == Arithmetic::Tf32 && self.result.arithmetic != Arithmetic::Tf32;
         let cost = self.result.switch_cost(fastest).map(|cost| format!(", {cost}"));
         let (tf32, cost) = (if widens { " (TF32)" } else { "" }, cost.unwrap_or_default());
-        Some(format!("fastest ok mode: {}{tf32}{cost}", fastest.mode))
+        Some(format!(
+            "fastest ok mode: {}{tf32}{cost}{}",
+            fastest.mode,
+            beware(faults.count(fastest))
+        ))
     }
 }

@@ -8,6 +8,14 @@ use crate::text::{count, thousands, time_ratio};
 const NO_AUTOTUNING: &str = "torch.backends.cudnn.benchmark = False";
 const BLOCK_ENGINES: &str = "bnaudit errata report.json --out errata.json && export CUDNN_ERRATA_JSON_FILE=$PWD/errata.json";
 
+/// What follows advice that is itself at fault on some cases.
+pub fn beware(cases: usize) -> String {
+    match cases {
+        0 => String::new(),
+        _ => format!(". Beware: it is destroying on {}", count(cases, "other case")),
+    }
+}
+
 impl Remedy<'_> {
     /// `use cudnn/spatial`.
     pub fn action(&self) -> String {
@@ -41,12 +49,7 @@ impl Remedy<'_> {
         let times = to.time_us.zip(from.time_us.filter(|&time| time > 0.0));
         evidence
             .extend(times.map(|(after, before)| format!("; time {}", time_ratio(after / before))));
-        let mut line = format!("Fix: {} ({evidence})", self.action());
-        if self.own_faults > 0 {
-            line +=
-                &format!(". Beware: it is destroying on {}", count(self.own_faults, "other case"));
-        }
-        line + "."
+        format!("Fix: {} ({evidence}){}.", self.action(), beware(self.own_faults))
     }
 
     pub fn paste(&self, environment: &Environment) -> Option<String> {

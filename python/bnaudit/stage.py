@@ -81,7 +81,7 @@ class Stage:
         return Run(self.repair(), list(missing.items()))
 
     def time(self, mode: Mode) -> float:
-        """The pass's microseconds. Other workers wait meanwhile, and the runs have made the checks."""
+        """The pass's microseconds. Other workers wait meanwhile, so the checks are left to runs."""
         timer = self.timers.setdefault(mode.name, Timer(self.device))
         with mode.in_force(self.case):
             time_us = mode.on_its_thread(

@@ -49,7 +49,7 @@ class Timer:
         step()
         end.record()
         torch.cuda.synchronize()
-        return start.elapsed_time(end) * 1000
+        return float(start.elapsed_time(end)) * 1000
 
 
 def on_host(step: Callable[[], T]) -> tuple[T, float]:

@@ -159,7 +159,7 @@ if [ $# -eq 0 ] || [ "$1" = build ]; then
     set -- "${STEPS[@]}"
 fi
 export CUDNN_PATH=${CUDNN_PATH:-$(python3 -c 'import nvidia.cudnn as c; print(*c.__path__)')}
-OLD_CUDNN=${OLD_CUDNN:-$(ldconfig -p | awk '/libcudnn\.so\./ { print $NF; exit }')}
+export OLD_CUDNN=${OLD_CUDNN:-$(ldconfig -p | awk '/libcudnn\.so\./ { print $NF; exit }')}
 : "${CUDNN_PATH:?set it to a cuDNN}" "${OLD_CUDNN:?set it to the cuDNN before the upgrade}"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

@@ -297,3 +297,18 @@ fn only_a_terminal_gets_colour() {
     assert!(!plain.contains('\x1b') && coloured.contains("\x1b[31mdestroying"), "{coloured}");
     assert_eq!(console::strip_ansi_codes(&coloured), plain);
 }
+
+#[test]
+fn changes_that_never_fail_leave_the_room_to_regressions() {
+    let regressed = |seed: usize, verdict: fn(&str) -> Value| {
+        let case = json!({ "case": format!("op=op{seed},dtype=f32"), "op": format!("op{seed}") });
+        with(default_pick(verdict("torch/eager")), case)
+    };
+    let side = |verdict, others: [Value; 4]| {
+        (0..12).map(|seed| regressed(seed, verdict)).chain(others).collect::<Vec<_>>()
+    };
+    let old = side(ok, [degraded("a"), destroying("b"), timed(ok("c"), 100.0), ok("engine-1")]);
+    let new = side(destroying, [ok("a"), destroying("b"), timed(ok("c"), 900.0), ok("d")]);
+    let ran = diff(&old, &new).exits(1).says("Also Improved: 1;").says("Markedly slower: 1");
+    assert!(ran.stdout.matches("torch/eager").count() > 8, "{}", ran.stdout);
+}

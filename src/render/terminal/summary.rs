@@ -10,7 +10,7 @@ use crate::render::words::summary::{Fact, Item, Medium, Summary, Topic, Weight};
 use crate::render::words::{diff, report};
 use crate::report::Report;
 use crate::report::groups::group_by;
-use crate::text::{first_lines, printable, thousands};
+use crate::text::{count, first_lines, printable};
 
 const LINES: usize = 30;
 const COLUMNS: usize = 100;
@@ -61,7 +61,6 @@ impl Part {
 
 fn render(summary: &Summary, medium: Medium) -> String {
     let most = |lines: Vec<String>| if medium == Medium::Verbose { lines } else { cut(lines, 3) };
-    let bold = |line: String| Style::new().bold().apply_to(line).to_string();
     let mut head: Vec<_> = most(wrap("", "", &summary.answer)).into_iter().map(bold).collect();
     head.extend(most(wrap("", "", &summary.not_covered)));
     let tone = match summary.outcome.split([':', ',']).next() {
@@ -74,10 +73,15 @@ fn render(summary: &Summary, medium: Medium) -> String {
         .map(|it| tone.clone().bold().apply_to(it).to_string());
     let foot: Vec<_> = foot.collect();
 
-    let mut topics: Vec<_> =
-        summary.topics.iter().enumerate().map(|(i, it)| topic(it, i == 0)).collect();
-    let mut facts: Vec<_> = summary.facts.iter().map(fact).collect();
-    let mut parts: Vec<_> = topics.iter_mut().flatten().chain(&mut facts).collect();
+    let (faults, changes): (Vec<_>, Vec<_>) =
+        summary.topics.iter().partition(|it| it.items.iter().any(|item| item.verdict.is_some()));
+    let mut topics: Vec<_> = faults.iter().enumerate().map(|(i, it)| topic(it, i == 0)).collect();
+    let titles: Vec<_> = changes.iter().map(|topic| topic.title.as_str()).collect();
+    let also = (!titles.is_empty()).then(|| Fact::essential("Also", titles.join("; ")));
+    let mut facts: Vec<_> = also.iter().chain(&summary.facts).map(fact).collect();
+    let mut changes: Vec<_> = changes.into_iter().map(harmless_changes).collect();
+    let mut parts: Vec<_> =
+        topics.iter_mut().flatten().chain(&mut changes).chain(&mut facts).collect();
     // Three blank lines, and the one that says that there is more.
     let frame = head.len() + foot.len() + 4;
     allot(
@@ -87,17 +91,18 @@ fn render(summary: &Summary, medium: Medium) -> String {
     let is_whole = parts.iter().all(|part| part.is_whole());
 
     let mut body = Vec::new();
-    for (topic, parts) in summary.topics.iter().zip(&topics).filter(|it| it.1[0].reached > 0) {
+    for (topic, parts) in faults.iter().zip(&topics).filter(|it| it.1[0].reached > 0) {
         let (shown, all) =
             (parts[1..].iter().filter(|part| part.reached > 0).count(), topic.items.len());
         let hidden = if shown < all {
-            format!(" ({shown} of {} shown)", thousands(all))
+            format!(" ({shown} of {} shown)", count(all, "finding"))
         } else {
             String::new()
         };
         body.push(bold(topic.title.clone()) + &hidden);
         body.extend(parts.iter().flat_map(Part::lines).skip(1).cloned());
     }
+    body.extend(changes.iter().flat_map(Part::lines).cloned());
     let mut tail: Vec<_> = facts.iter().flat_map(Part::lines).cloned().collect();
     tail.extend((!is_whole).then(|| Style::new().dim().apply_to(MORE).to_string()));
     let blocks = [head, body, tail, foot].into_iter().filter(|block| !block.is_empty());
@@ -134,17 +139,15 @@ fn topic(topic: &Topic, is_first: bool) -> Vec<Part> {
     let mut ranks = vec![0; order.len()];
     order.iter().enumerate().for_each(|(rank, entry)| ranks[entry.1] = rank);
     let item = |(rank, item): (usize, &Item)| {
-        let is_fault = item.verdict.is_some();
         // The turns of one line, of the finding with its remedy, and of everything.
         let turns = match (topic.weight, rank) {
-            (_, 0) if is_first && is_fault => [2, 2, 2],
+            (_, 0) if is_first => [2, 2, 2],
             (Weight::Urgent, 0) => [3, 5, 20],
-            (Weight::Urgent, 1..6) => [4, 7, 21],
+            (Weight::Urgent, 1..6) => [3, 7, 21],
             (Weight::Urgent, _) => [8, 12, 22],
             (Weight::Likely, 0) => [6, 9, 23],
             (Weight::Likely, 1..4) => [10, 24, 25],
-            (Weight::Aside, 0..6) if is_fault => [10, 26, 26],
-            (Weight::Aside, 0) => [11, 15, 27],
+            (Weight::Aside, 0..6) => [10, 26, 26],
             _ => [14, 28, 28],
         };
         Part { rank, ..Part::new(turns.into_iter().zip(forms(item))) }
@@ -153,6 +156,16 @@ fn topic(topic: &Topic, is_first: bool) -> Vec<Part> {
         .into_iter()
         .chain(ranks.into_iter().zip(&topic.items).map(item))
         .collect()
+}
+
+/// A diff's changes of a kind that never fails: the first of them, or all.
+fn harmless_changes(topic: &Topic) -> Part {
+    let items: Vec<_> = topic.items.iter().map(|item| wrap("  ", "      ", &item.brief)).collect();
+    let titled = |lines: Vec<String>| [vec![bold(topic.title.clone())], lines].concat();
+    Part::new([
+        (15, titled(items.first().cloned().unwrap_or_default())),
+        (27, titled(items.concat())),
+    ])
 }
 
 fn forms(item: &Item) -> [Vec<String>; 3] {
@@ -170,10 +183,6 @@ fn forms(item: &Item) -> [Vec<String>; 3] {
     let line = hinted
         .filter(|lines| lines.len() == 1)
         .unwrap_or_else(|| cut(wrap(&label, INDENT, &item.brief), 1));
-    if item.verdict.is_none() {
-        let whole = wrap(&label, "      ", &item.brief);
-        return [line, whole.clone(), whole];
-    }
     let under = |text: &String| wrap("      ", "      ", text);
     let code = |text: &String| format!("      {}", Style::new().cyan().apply_to(printable(text)));
     let headline = wrap(&label, INDENT, &format!("{}: {}", item.subject, item.problem));
@@ -196,11 +205,15 @@ fn fact(fact: &Fact) -> Part {
     let whole = wrap(&format!("{:<12} ", fact.label), INDENT, &fact.text);
     let turns = match fact.label {
         "Incomplete" | "Not compared" => [0, 0, 16],
-        "Coverage" | "Warning" => [1, 4, 16],
+        "Coverage" | "Warning" | "Also" => [1, 4, 16],
         _ if fact.is_essential => [1, 13, 16],
         _ => [17, 18, 18],
     };
     Part::new(turns.into_iter().zip([cut(whole.clone(), 1), cut(whole.clone(), 3), whole]))
+}
+
+fn bold(line: String) -> String {
+    Style::new().bold().apply_to(line).to_string()
 }
 
 fn wrap(first: &str, rest: &str, text: &str) -> Vec<String> {

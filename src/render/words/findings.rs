@@ -72,7 +72,8 @@ impl Finding<'_> {
     /// The mode to switch to, and what that costs. Stored tensors have no other mode.
     pub fn remedy(&self, faults: &Faults) -> Option<String> {
         let Some(fastest) = self.fastest else {
-            return (!self.result.is_bundle()).then(|| "no mode that you can switch to is ok here".into());
+            return (!self.result.is_bundle())
+                .then(|| "no mode that you can switch to is ok here".into());
         };
         let widens =
             fastest.arithmetic == Arithmetic::Tf32 && self.result.arithmetic != Arithmetic::Tf32;

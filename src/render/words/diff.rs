@@ -167,7 +167,7 @@ pub fn summary(diff: &Diff, medium: Medium) -> Summary {
         answer: answer(diff, [&failing, &allowed]),
         not_covered: answer::not_covered(diff.new, &diff.new_cases),
         topics,
-        facts: facts.collect(),
+        facts: facts.chain([Fact::aside("Old side", diff.old.to_string())]).collect(),
         outcome: outcome(diff, &failing),
     }
 }

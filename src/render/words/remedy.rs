@@ -46,7 +46,9 @@ impl Remedy<'_> {
         if to.arithmetic == Arithmetic::Tf32 && from.arithmetic != Arithmetic::Tf32 {
             evidence += ", in TF32";
         }
-        let times = to.time_us.zip(from.time_us.filter(|&time| time > 0.0));
+        // An autotuner picks the faulty mode only where that is the fastest.
+        let is_timed = |&time: &f64| time > 0.0 && self.change != Change::NoAutotuning;
+        let times = to.time_us.zip(from.time_us.filter(is_timed));
         evidence
             .extend(times.map(|(after, before)| format!("; time {}", time_ratio(after / before))));
         format!("Fix: {} ({evidence}){}.", self.action(), beware(self.own_faults))
@@ -57,6 +59,12 @@ impl Remedy<'_> {
         let is_3d = to.field("shape").is_some_and(|shape| shape.split('x').count() == 5);
         let last = format!("memory_format=torch.channels_last{}", if is_3d { "_3d" } else { "" });
         Some(match self.change {
+            // A log of cuDNN's calls does not say which framework made them.
+            Change::NoAutotuning
+                if environment.job.as_ref().is_some_and(|job| job.torch.is_empty()) =>
+            {
+                format!("{NO_AUTOTUNING}  # if the job is PyTorch's")
+            }
             Change::NoAutotuning => NO_AUTOTUNING.into(),
             // The layer's input has the layout already, so its incoming gradient is at fault.
             Change::ChannelsLast if from.field("layout") == Some("nhwc") => {

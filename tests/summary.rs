@@ -222,6 +222,8 @@ fn a_mode_that_is_ok_only_by_declaring_tf32_is_no_remedy() {
 fn a_remedy_that_cures_only_some_cases_says_so() {
     let results = [destroying("fft"), ok("gemm"), on("seed=2", destroying("fft"))];
     summary(&results, "").says("shown ok on only 1 of the 2 cases");
+    let mostly_uncured = [&results[..], &[on("seed=3", destroying("fft"))]].concat();
+    lacks(&summary(&mostly_uncured, ""), "Fix");
 }
 
 /// A captured job's batchnorm, with a verdict for each ending of a case id.

@@ -168,7 +168,9 @@ fn split<'a>(
     while !rest.is_empty() {
         let remedy = remedies.best(&rest).filter(|_| exposure != Exposure::Waived);
         let Some(Remedy { change, .. }) = remedy.filter(|_| exposure.is_urgent()) else {
-            parts.push((rest, remedy));
+            // What cures under half of the cases was ok there by chance.
+            let cases = tally(rest.iter().map(|finding| &finding.result.case)).len();
+            parts.push((rest, remedy.filter(|remedy| 2 * remedy.cured >= cases)));
             break;
         };
         let trial = |finding: &Finding<'a>| remedies.trial(change, finding.result);

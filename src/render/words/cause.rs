@@ -63,6 +63,9 @@ impl Cause<'_> {
         match (inputs.as_str(), self.conditions.first()) {
             ("your scales", _) => ("at your scales".into(), inputs),
             ("real tensors", _) => ("on real tensors".into(), inputs),
+            ("normal", Some(it)) if it.starts_with("offset=") => {
+                (format!("on misaligned tensors ({})", excerpt(it)), "misaligned".into())
+            }
             ("normal", Some(it)) => (format!("on normal inputs with {}", excerpt(it)), excerpt(it)),
             _ => (format!("on {inputs} inputs"), inputs),
         }

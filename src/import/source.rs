@@ -11,7 +11,8 @@ const XZ_MEMORY_KIB: u32 = 80 << 10;
 
 type Stream<'a> = Box<dyn Read + 'a>;
 
-/// Calls `visit` with each line. After an error, the lines before it have been visited.
+/// Calls `visit` with each line. CR and LF both end one, so CRLF adds empty lines. After an error,
+/// the lines before it have been visited.
 pub fn for_each_line(raw: impl Read, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
     let mut text = text::decoder(decompress(Box::new(raw))?);
     let mut buffer = vec![0; 4 * LINE_BYTES];
@@ -26,7 +27,7 @@ pub fn for_each_line(raw: impl Read, mut visit: impl FnMut(&[u8])) -> io::Result
             }
         };
         let mut start = 0;
-        for end in memchr::memchr_iter(b'\n', &buffer[kept..filled]) {
+        for end in memchr::memchr2_iter(b'\n', b'\r', &buffer[kept..filled]) {
             visit(&buffer[start..kept + end]);
             start = kept + end + 1;
         }

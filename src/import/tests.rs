@@ -79,6 +79,8 @@ fn the_way_a_log_was_saved_changes_nothing() {
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         marked.into_bytes(),
         gzip.finish().unwrap(),
+        LEGACY.replace('\n', "\r").into_bytes(),
+        manual.replace('\n', "\r\n").into_bytes(),
         manual.replace("Process=", "Process: ").into_bytes(),
         each_line(&|i, line| format!("{}{line} \t\n", " ".repeat(i % 3))),
         each_line(&|i, line| format!("2026-01-01T10:00:00.{i}Z [größe-0]: {line}\n")),

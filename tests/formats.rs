@@ -89,7 +89,8 @@ fn a_failed_write_spares_the_old_file_and_the_other_outputs() {
     let script = r#"trap '' XFSZ; ulimit -f 8; exec "$0" report r.json --out o.json --out o.md"#;
     let mut shell = std::process::Command::new("sh");
     shell.current_dir(folder.root()).args(["-c", script]).arg(common::binary());
-    common::Ran::of(shell.output().unwrap()).exits(3).says("o.json: was not written");
+    let ran = common::Ran::of(shell.output().unwrap());
+    ran.exits(3).says("o.json: was not written").says("INCOMPLETE, however");
     assert_eq!(folder.read("o.json"), "precious");
     assert!(folder.read("o.md").contains("PASSED"));
     assert_eq!(std::fs::read_dir(folder.root()).unwrap().count(), 3);

@@ -110,6 +110,20 @@ def batchnorm_seconds(shape: list[int], repeats: int) -> float:
     return median_seconds(lambda: torch.autograd.grad(layer(x), inputs, dy), repeats)
 
 
+def attention_seconds(shape: list[int], repeats: int) -> float:
+    """The forward pass in f64, and then the backward pass with the forward one that it needs."""
+    q, k, v = (torch.randn(shape, dtype=torch.float64, requires_grad=True) for _ in range(3))
+    dy = torch.randn(shape, dtype=torch.float64)
+
+    def forward() -> Tensor:
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v)
+
+    def backward() -> object:
+        return torch.autograd.grad(forward(), [q, k, v], dy)
+
+    return median_seconds(forward, repeats) + median_seconds(backward, repeats)
+
+
 def compare(actual: Tensor, expected: Tensor) -> None:
     """A mismatch is a result too."""
     tolerance = max(1e-2, 4 * torch.finfo(actual.dtype).eps)

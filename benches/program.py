@@ -64,6 +64,8 @@ class Audit:
     # Bytes, of all of bnaudit's processes together.
     peak: int
     environment: str
+    # The time of one call of each mode on each case, added up.
+    mode_seconds: float
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,8 @@ class Bnaudit:
         found = report["environment"]
         names = [f"{key} {found[key]}" for key in ("device", "gpu", "cudnn") if key in found]
         phases = report.get("seconds", {})
-        return Audit(seconds, phases, judged, peak, ", ".join(names))
+        times = [result.get("time_us", 0) for result in report["results"] if not result["control"]]
+        return Audit(seconds, phases, judged, peak, ", ".join(names), sum(times) / 1e6)
 
     def audit_config(self, config: dict[str, object], *arguments: str) -> Audit:
         with tempfile.TemporaryDirectory() as folder:

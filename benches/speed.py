@@ -14,7 +14,7 @@ import platform
 import statistics
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -124,10 +124,16 @@ class Bench:
         yield at_least(what, theirs / ours, 1, "x", beside(ours, theirs))
 
     def attention(self) -> Iterator[Row]:
-        cases = [f"op=attention,shape=2x12x1024x64,pass={p}" for p in ("forward", "backward")]
-        seconds = self.bnaudit.measure("reference", *cases)
-        what = "attention 2x12x1024x64 with budgets, both passes"
-        yield at_most(what, seconds, 2, " s", f"{os.cpu_count()} cores")
+        shape = "2x12x1024x64"
+        cases = [f"op=attention,shape={shape},pass={p}" for p in ("forward", "backward")]
+        ours, theirs = in_turns(
+            partial(self.bnaudit.measure, "reference", *cases),
+            partial(baseline.attention_seconds, baseline.sizes(shape), self.bnaudit.repeats),
+        )
+        what = f"attention {shape} with budgets, both passes"
+        yield at_most(what, ours, 2, " s", f"{os.cpu_count()} cores")
+        what = "the same, time against PyTorch without"
+        yield at_most(what, ours / theirs, 3, "x", beside(ours, theirs))
         long = "op=attention,shape=1x1x16384x64,pass=backward,dtype=bf16,mask=window"
         command = [str(self.bnaudit.binary), "measure", "reference", "--repeats=1", long]
         seconds, peak, errors = watch(command)
@@ -135,6 +141,17 @@ class Bench:
             raise BnauditError(f"bnaudit measure: {errors}")
         what = "attention on 16,384 keys with a window mask, peak memory"
         yield at_most(what, peak / MIB, 2048, " MiB", f"{seconds:.1f} s")
+
+    def host(self) -> Iterator[Row]:
+        problem = "op=conv,shape=1x64x56x56,filter=64x64x3x3,padding=1"
+        cases = [f"--case={problem},pass={p}" for p in baseline.PASSES]
+        on_host = replace(self.bnaudit, flags=["--device", "host"])
+        mode, reference = in_turns(
+            lambda: on_host.audit(*cases).mode_seconds, partial(self.passes, "reference", problem)
+        )
+        detail = f"{mode * 1e3:.1f} ms against {reference * 1e3:.1f} ms"
+        what = "a host convolution, time against its reference"
+        yield at_most(what, mode / reference, 10, "x", detail)
 
     def judge(self) -> Iterator[Row]:
         ours = self.bnaudit.measure("judge", f"{DENSE},pass=forward")
@@ -169,7 +186,7 @@ class Bench:
 
     def layer(self, batch: int, seeds: int, *flags: str) -> Audit:
         """An audit of one layer: three cases for each seed."""
-        # Host modes are plain loops.
+        # The host has far less speed than a GPU.
         channels, side = (8, 14) if self.device == "host" else (64, 56)
         block = {
             "shapes": [[batch, channels, side, side]],
@@ -204,7 +221,14 @@ class Bench:
 
 
 Measurement = Callable[[Bench], Iterator[Row]]
-CPU: list[Measurement] = [Bench.conv, Bench.peak, Bench.batchnorm, Bench.attention, Bench.judge]
+CPU: list[Measurement] = [
+    Bench.conv,
+    Bench.peak,
+    Bench.batchnorm,
+    Bench.attention,
+    Bench.host,
+    Bench.judge,
+]
 GPU: list[Measurement] = [Bench.resnet50, Bench.default, Bench.scaling, Bench.memory]
 ROWS = {"all": CPU + GPU, "cpu": CPU, "gpu": GPU} | {row.__name__: [row] for row in CPU + GPU}
 

@@ -151,7 +151,7 @@ impl Backend for Native {
     fn working_bytes(&self, case: &Case) -> u64 {
         let elements = |slots: Vec<Slot>| slots.iter().map(Slot::len).sum::<usize>() as u64;
         match self.device {
-            // Host modes widen every tensor, and the convolution lists its outputs' coordinates.
+            // Host modes widen every tensor, and a plain convolution lists its outputs' places.
             Device::Host => 24 * elements(case.input_slots()) + 56 * elements(case.output_slots()),
             Device::Cuda(_) => LIBRARY_BYTES,
         }

@@ -186,7 +186,7 @@ class Bench:
 
     def layer(self, batch: int, seeds: int, *flags: str) -> Audit:
         """An audit of one layer: three cases for each seed."""
-        # The host has far less speed than a GPU.
+        # The host is far slower than a GPU.
         channels, side = (8, 14) if self.device == "host" else (64, 56)
         block = {
             "shapes": [[batch, channels, side, side]],

@@ -1,4 +1,4 @@
-//! bnaudit audits the numerical accuracy of GPU batchnorm, convolution, softmax and dropout.
+//! bnaudit audits the numerical accuracy of cuDNN's and PyTorch's kernels against f64.
 //!
 //! The stable interface is the command line and its files. The library exposes only [`main`].
 
@@ -26,6 +26,7 @@ mod tensor;
 #[cfg(test)]
 mod testing;
 mod text;
+mod threads;
 mod worker;
 
 /// Runs the command line of this process.

@@ -1,9 +1,14 @@
-//! What Linux says about memory.
+//! What Linux says about memory and this process.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::process::{Resource, getrlimit};
+
+/// After an upgrade of bnaudit its path is gone or holds another version, but Linux's link lasts.
+pub fn own_program() -> PathBuf {
+    std::env::current_exe().ok().filter(|path| path.exists()).unwrap_or("/proc/self/exe".into())
+}
 
 /// The bytes that are free, within the limits of the container or the scheduler's job.
 pub fn free_memory() -> Option<u64> {
@@ -21,6 +26,17 @@ pub fn free_address_space() -> Option<u64> {
 /// The bytes that a process holds, without files and shared memory.
 pub fn private_memory(process: u32) -> Option<u64> {
     kibibytes(&format!("/proc/{process}/status"), "RssAnon:")
+}
+
+/// glibc keeps what a compiler has freed, which is hundreds of megabytes in each worker.
+pub fn return_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            safe fn malloc_trim(pad: usize) -> i32;
+        }
+        malloc_trim(0);
+    }
 }
 
 /// The least that these control groups and their parents have left, in version 2 or 1.

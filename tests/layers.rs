@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-const LAYERS: [&str; 23] = [
+const LAYERS: [&str; 24] = [
     "cli", "render", "explore", "impact", "errata", "capture", "import", "diff", "policy", "audit",
     "config", "report", "backends", "worker", "case", "ops", "judge", "tensor", "text", "signals",
-    "system", "limits", "error",
+    "system", "threads", "limits", "error",
 ];
 
 /// The top-level modules that a file names, outside comments and its tests.

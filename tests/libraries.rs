@@ -92,6 +92,17 @@ fn a_faulty_mode_costs_one_result() {
 }
 
 #[test]
+fn a_mode_whose_time_is_known_still_gets_every_repeat() {
+    let folder = stubs();
+    folder.write("c.toml", format!("{CONFIG}seeds = [1, 2]"));
+    run(&folder, &format!("{RUN} --jobs 1"), &[("STUB_FAULT", "sixth-run")]).exits(1);
+    let report = folder.json("r.json");
+    let fast = results(&report).into_iter().filter(|result| result["mode"] == "cudnn/fast");
+    let seen: Vec<_> = fast.map(|r| format!("{} {}", r["deterministic"], r["time_us"])).collect();
+    assert_eq!(seen, ["true 10.0", "false 10.0"]);
+}
+
+#[test]
 fn a_broken_or_old_driver_is_incomplete_and_never_falls_back() {
     let folder = stubs();
     run(&folder, "run", &[("STUB_DRIVER", "10020")]).exits(3).says("too old").says("CUDA 10.2");
@@ -221,6 +232,26 @@ fn wheels_of_cudnn_8_and_9_load_whatever_else_is_on_the_path() {
         doctor.arg(wheels).env("LD_LIBRARY_PATH", folder.path("cudnn"));
         Ran::of(doctor.output().unwrap()).says(&format!("cuDNN    {version}")).says(part);
     }
+}
+
+/// The stub driver runs no kernel, so a mode that gets as far as its launch leaves NaN.
+#[test]
+#[ignore = "needs NVIDIA's wheels"]
+fn wheels_compile_a_kernel_for_a_worker_and_again_if_its_cache_is_damaged() {
+    let (folder, wheels) = (stubs(), std::env::var("BNAUDIT_WHEELS").unwrap());
+    let (cache, toolkit) = (folder.path("cache"), format!("{wheels}/nvidia/cu13"));
+    let variables = [("XDG_CACHE_HOME", cache.to_str().unwrap()), ("CUDA_HOME", &toolkit)];
+    let audit = || {
+        run(&folder, "run --config c.toml --modes custom/* --out r.json", &variables).exits(1);
+        assert_eq!(result(&folder, "custom/online")["outputs"][0]["nan_count"], 200);
+    };
+    audit();
+    let files = std::fs::read_dir(cache.join("bnaudit/kernels")).unwrap();
+    let entry = files.map(|file| file.unwrap().path()).find(|it| it.extension().is_none()).unwrap();
+    let whole = std::fs::read(&entry).unwrap();
+    std::fs::write(&entry, &whole[..100]).unwrap();
+    audit();
+    assert!(std::fs::read(&entry).unwrap() == whole);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -45,7 +46,6 @@ class Backend:
         self.prepared: dict[str, list[Run]] = {}
         # By mode and problem.
         self.kernels: dict[tuple[str, str], list[str]] = {}
-        self.times_us: dict[tuple[str, str], float] = {}
         # The profiler's first start takes seconds, which must not keep other workers off the GPU.
         with Trace(device).recording():
             pass
@@ -74,7 +74,7 @@ class Backend:
         if kind == "prepare":
             return self.attempt(mode, lambda: self.prepare(mode))
         if kind == "time":
-            return self.attempt(mode, lambda: self.time(mode))
+            return self.attempt(mode, lambda: self.stage().time(mode))
         return self.attempt(mode, lambda: self.run(mode))
 
     def user_modes(self, case: Case) -> dict[str, Mode | str]:
@@ -93,8 +93,7 @@ class Backend:
         self.release_memory(CACHE_BYTES)
         if "dy" in case.inputs:
             load_autograd()
-        listed = [mode.listing(self.times_us.get(self.key(mode))) for mode in modes]
-        return {"modes": listed, "failures": failures}
+        return {"modes": [mode.listing() for mode in modes], "failures": failures}
 
     def key(self, mode: Mode) -> tuple[str, str]:
         """PyTorch picks its kernels without looking at the values. A user's function might look."""
@@ -102,6 +101,8 @@ class Backend:
 
     def release_memory(self, kept_bytes: int) -> None:
         if self.device.type == "cuda" and torch.cuda.memory_reserved() > kept_bytes:
+            # Collections are rare, and an exception's frames may still hold tensors.
+            gc.collect(0 if kept_bytes else 2)
             torch.cuda.empty_cache()
 
     def stage(self) -> Stage:
@@ -131,10 +132,6 @@ class Backend:
             "faults": list(dict.fromkeys(fault for run in runs for fault in run.faults)),
             "refused": runs[-1].refused,
         }
-
-    def time(self, mode: Mode) -> float:
-        self.times_us[self.key(mode)] = self.stage().time(mode)
-        return self.times_us[self.key(mode)]
 
     def attempt(self, mode: Mode, work: Callable[[], Any]) -> dict[str, Any]:
         try:

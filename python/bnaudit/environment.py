@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import importlib
 import importlib.util
 import os
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 LIBRARIES = ("libcudnn", "libcuda.so", "libcublasLt", "libnvrtc", "libtorch")
 # Many workers share the cores, and on a GPU the CPU only launches and copies.
 GPU_WORKER_THREADS = 2
+# New objects between two garbage collections. Importing and compiling make millions that live on,
+# and with Python's own threshold much of their time goes into looking at those.
+COLLECTION_THRESHOLD = 200_000
 # Deterministic algorithms refuse cuBLAS without this variable.
 FIXED_WORKSPACE = ("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 
@@ -41,6 +45,7 @@ def configure() -> None:
     # The log's last line must explain a crash, so chatter stays out of it.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     warnings.simplefilter("ignore")
+    gc.set_threshold(COLLECTION_THRESHOLD)
 
 
 def open_device(name: str) -> torch.device:

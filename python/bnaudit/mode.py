@@ -41,7 +41,7 @@ class Mode:
     def is_compiled(self) -> bool:
         return self.name == "torch/compile"
 
-    def listing(self, known_time_us: float | None) -> dict[str, Any]:
+    def listing(self) -> dict[str, Any]:
         return {
             "name": self.name,
             "arithmetic": "tf32" if self.may_use_tf32 else "native",
@@ -49,7 +49,7 @@ class Mode:
             "default_pick": self.name == "torch/eager",
             "compiles": self.compiles,
             "is_timed_apart": True,
-            "known_time_us": known_time_us,
+            "ignores_values": self.is_builtin,
         }
 
     def function_for(self, case: Case) -> Function:

@@ -30,8 +30,8 @@ impl Audited {
     pub(super) fn fail(&mut self, blank: ModeResult, failure: &Failure) {
         let verdict = match failure {
             Failure::Unsupported(_) => Verdict::Unsupported,
-            Failure::Skipped(_) | Failure::NoMemory(_) | Failure::Broken(_) => Verdict::Skipped,
             Failure::Crashed(_) => Verdict::Crashed,
+            _ => Verdict::Skipped,
         };
         self.lacked_memory |= matches!(failure, Failure::NoMemory(_));
         self.results.push(ModeResult {
@@ -146,19 +146,15 @@ pub(super) fn result_of(
 }
 
 /// The worst of a mode's runs, with what all of them show together.
-pub(super) fn summarise(runs: &[(Run, ModeResult)]) -> Option<ModeResult> {
+pub(super) fn summarise(runs: &[(Run, ModeResult)], time_us: Option<f64>) -> Option<ModeResult> {
     let ratio =
         |result: &ModeResult| result.worst_output().map_or(0.0, |output| output.budget_ratio.0);
     let rank = |result: &ModeResult| (result.verdict, result.reason.is_some());
     let (run, worst) = runs
         .iter()
         .max_by(|(_, a), (_, b)| rank(a).cmp(&rank(b)).then(ratio(a).total_cmp(&ratio(b))))?;
-    let timed = runs.iter().skip(usize::from(runs.len() > 1));
-    let mut times: Vec<f64> = timed.map(|run| run.0.time_us).collect();
-    times.sort_by(f64::total_cmp);
     Some(ModeResult {
-        // The lower median, since a disturbance can only add time.
-        time_us: Some((times[(times.len() - 1) / 2] * 10.0).round() / 10.0),
+        time_us: time_us.map(|time_us| (time_us * 10.0).round() / 10.0),
         workspace_bytes: run.workspace_bytes,
         kernels: run.kernels.clone(),
         deterministic: (runs.len() > 1)

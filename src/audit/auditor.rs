@@ -1,14 +1,17 @@
 //! One target with a session for each of its back ends. It audits a case at a time.
 
 use super::audited::blank_result;
-use super::runs::{CaseRuns, Judged};
-use super::{Audited, Prepared, Timers, gpu_lock};
+use super::judged::Judged;
+use super::runs::CaseRuns;
+use super::times::Times;
+use super::{Audited, Prepared, Timers, gpu_lock, scope};
 use crate::backends::{Demand, Session, Target};
 use crate::case::Case;
 use crate::config::{Entry, Suite};
 use crate::error::Result;
-use crate::report::{ModeResult, NO_SUCH_MODE};
+use crate::report::{ModeResult, NO_SUCH_MODE, Scope};
 use crate::tensor::Tensors;
+use crate::threads::on_each;
 use crate::worker::{Device, Failure, Mode, ModeFilter, Request, SharedTensors, Worker};
 
 /// A signal ended the case before it was finished.
@@ -27,6 +30,7 @@ pub struct Auditor {
     pub sessions: Vec<Session>,
     pub(super) repeats: usize,
     pub timers: Timers,
+    times: Times,
 }
 
 impl Auditor {
@@ -53,21 +57,26 @@ impl Auditor {
             entries.iter().try_for_each(|entry| session.check(&entry.case))?;
         }
         let (device, repeats) = (target.device, suite.settings.repeats);
-        Ok((Self { device, sessions, repeats, timers: Timers::default() }, gaps))
+        let (timers, times) = Default::default();
+        Ok((Self { device, sessions, repeats, timers, times }, gaps))
     }
 
     /// Another auditor of the same target, with no workers until `wake`.
     pub(super) fn idle_copy(&self) -> Self {
         let sessions = self.sessions.iter().map(Session::idle_copy).collect();
-        Self { sessions, timers: Timers::default(), ..*self }
+        Self { sessions, timers: Timers::default(), times: Times::default(), ..*self }
     }
 
-    /// Starts the workers that these cases need. False if that fails.
-    pub(super) fn wake(&mut self, entries: &[Entry], modes: &[String]) -> bool {
-        self.sessions.iter_mut().all(|session| {
-            let is_needed = |e: &Entry| session.backend.may_offer(&e.case, &e.filter().and(modes));
-            !entries.iter().any(is_needed) || gpu_lock::restart(session).is_ok()
-        })
+    /// Starts the workers that these cases need and lack. False if that fails.
+    pub(super) fn wake(&mut self, entries: &[Entry], modes: &[String], scope: Scope) -> bool {
+        let is_wanted = |session: &&mut Session| {
+            let offers =
+                |e: &Entry| session.backend.may_offer(&e.case, &scope::filter(e, scope).and(modes));
+            session.worker.is_none() && entries.iter().any(offers)
+        };
+        let mut wanted: Vec<_> = self.sessions.iter_mut().filter(is_wanted).collect();
+        let are_up = on_each(&mut wanted, &|session| gpu_lock::restart(session).is_ok());
+        !are_up.contains(&false)
     }
 
     /// Takes over the libraries and times that a copy has noted.
@@ -135,7 +144,8 @@ impl Auditor {
         let (mut audited, mut judged) = (Audited::default(), Judged::new(prepared, observe));
         for session in &mut self.sessions {
             if session.backend.may_offer(&entry.case, &request.filter) {
-                let runs = CaseRuns::new(session, &mut self.timers, &entry.case, request.clone());
+                let (timers, times) = (&mut self.timers, &mut self.times);
+                let runs = CaseRuns::new(session, timers, times, &entry.case, request.clone());
                 runs.finish(self.repeats, &is_wanted, &mut judged, &blank, &mut audited)?;
                 audited.gaps.extend(session.update_description());
             }

@@ -4,6 +4,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::backends::{Session, Stop};
+use crate::threads::lock;
 
 /// Untimed work waits behind a worker that wants to be timed. But that one may itself be waiting
 /// for a compilation or a restart, and after this long the others need not stand idle too.
@@ -21,7 +22,7 @@ static USERS: Mutex<Users> =
 static FREED: Condvar = Condvar::new();
 
 fn users() -> MutexGuard<'static, Users> {
-    USERS.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&USERS)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

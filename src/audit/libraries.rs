@@ -1,10 +1,9 @@
 //! What a report says of the libraries that workers have mapped.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 
-use object::Object;
-
+use crate::backends::native::libraries::build_id;
 use crate::report::Library;
 
 /// Sorted by name.
@@ -28,10 +27,4 @@ pub fn driver_version(libraries: &[Library]) -> Option<String> {
             |word: &&str| word.contains('.') && word.split('.').all(|n| n.parse::<u32>().is_ok());
         line.split_whitespace().find(is_version).map(str::to_owned)
     })
-}
-
-fn build_id(path: &Path) -> Option<String> {
-    let file = object::ReadCache::new(File::open(path).ok()?);
-    let elf = object::read::elf::ElfFile64::<object::Endianness, _>::parse(&file).ok()?;
-    Some(elf.build_id().ok()??.iter().map(|byte| format!("{byte:02x}")).collect())
 }

@@ -6,7 +6,9 @@ mod bundles;
 mod coverage;
 mod environment;
 mod gpu_lock;
+mod jobs;
 mod journal;
+mod judged;
 pub mod libraries;
 mod memory;
 mod prepared;
@@ -14,11 +16,12 @@ mod runs;
 mod schedule;
 mod scope;
 mod shard;
+mod times;
 mod warnings;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -36,6 +39,7 @@ use crate::config::{Entry, Suite};
 use crate::error::{Error, Exit, Result};
 use crate::ops::host::controls;
 use crate::report::{Environment, Report, SCHEMA, Scope, Shard};
+use crate::threads::on_each;
 use crate::{signals, text};
 
 pub struct Audit {
@@ -69,7 +73,11 @@ pub struct Timers(BTreeMap<String, f64>);
 
 impl Timers {
     fn add(&mut self, phase: &str, since: Instant) {
-        *self.0.entry(phase.to_owned()).or_default() += since.elapsed().as_secs_f64();
+        self.count(phase, since.elapsed());
+    }
+
+    fn count(&mut self, phase: &str, taken: Duration) {
+        *self.0.entry(phase.to_owned()).or_default() += taken.as_secs_f64();
     }
 
     fn merge(&mut self, other: Self) {
@@ -106,7 +114,7 @@ impl Audit {
         let (mut auditors, mut reports) = (Vec::new(), Vec::new());
         let start_target =
             |target: &mut Target| Auditor::start(target, &self.suite, &entries, &self.modes);
-        let started = schedule::on_each(&mut self.targets.clone(), start_target);
+        let started = on_each(&mut self.targets.clone(), &start_target);
         for (target, started) in self.targets.iter().zip(started) {
             let sessions = started.as_ref().map_or(&[][..], |started| &started.0.sessions);
             let environment = environment(target, sessions, selection.clone());

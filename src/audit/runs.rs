@@ -1,59 +1,25 @@
 //! One back end's part of a case: its modes are listed, run and judged.
 
-use std::collections::HashMap;
 use std::time::Instant;
 
 use super::audited::{result_of, summarise};
 use super::gpu_lock::{self, Access, GpuLock};
-use super::{Audited, Interrupted, Prepared, Timers};
+use super::judged::Judged;
+use super::times::{self, LONG_US, Times};
+use super::{Audited, Interrupted, Timers};
 use crate::backends::{Session, Stop};
 use crate::case::Case;
-use crate::judge::{Arithmetic, OutputResult};
+use crate::judge::OutputResult;
 use crate::report::ModeResult;
-use crate::tensor::Tensors;
 use crate::worker::{Failure, Listing, Lost, Mode, Request, Run, Worker};
 
-/// A case's reference, with the outputs that have been judged against it.
-pub struct Judged<'a> {
-    prepared: &'a Prepared,
-    observe: &'a mut dyn FnMut(&Tensors),
-    by_digest: HashMap<(u64, Arithmetic), Vec<OutputResult>>,
-}
-
-impl<'a> Judged<'a> {
-    pub fn new(prepared: &'a Prepared, observe: &'a mut dyn FnMut(&Tensors)) -> Self {
-        Self { prepared, observe, by_digest: HashMap::new() }
-    }
-
-    fn known(&self, run: &Run, mode: &Mode) -> Option<Vec<OutputResult>> {
-        self.by_digest.get(&(run.digest?, mode.arithmetic)).cloned()
-    }
-
-    /// Also gives the run a digest, if its worker took none.
-    fn judge(
-        &mut self,
-        run: &mut Run,
-        mode: &Mode,
-        outputs: &Tensors,
-    ) -> Result<Vec<OutputResult>, Failure> {
-        // The memory of a refused output still holds what an earlier mode left there.
-        let is_computed = |name: &String| run.refused.iter().all(|refused| refused.0 != *name);
-        let digest = run.digest.unwrap_or_else(|| outputs.only(is_computed).digest());
-        run.digest = Some(digest);
-        if let Some(results) = self.known(run, mode) {
-            return Ok(results);
-        }
-        let results = (self.prepared.judge.judge(outputs, mode.arithmetic))
-            .map_err(|cause| Failure::Broken(format!("bnaudit cannot judge this: {cause}")))?;
-        (self.observe)(outputs);
-        self.by_digest.insert((digest, mode.arithmetic), results.clone());
-        Ok(results)
-    }
-}
+/// A mode may stop for each kernel that it lacks, on each GPU.
+const MOST_PREPARATIONS: usize = 256;
 
 pub struct CaseRuns<'a> {
     session: &'a mut Session,
     timers: &'a mut Timers,
+    times: &'a mut Times,
     case: &'a Case,
     request: Request,
     lock: GpuLock,
@@ -68,17 +34,20 @@ pub struct CaseRuns<'a> {
 struct Record {
     runs: Vec<(Run, ModeResult)>,
     failure: Option<Failure>,
+    time_us: Option<f64>,
 }
 
 impl<'a> CaseRuns<'a> {
     pub fn new(
         session: &'a mut Session,
         timers: &'a mut Timers,
+        times: &'a mut Times,
         case: &'a Case,
         request: Request,
     ) -> Self {
         let (lock, compiled, is_cold) = Default::default();
-        Self { session, timers, case, request, lock, compiled, is_cold }
+        times.begin(case);
+        Self { session, timers, times, case, request, lock, compiled, is_cold }
     }
 
     /// Adds a result for each mode to `audited`. `blank` gives a result's fields before any run.
@@ -113,7 +82,7 @@ impl<'a> CaseRuns<'a> {
             match record.failure.filter(|f| matches!(f, Failure::Crashed(_)) || !is_flagged) {
                 Some(failure) => audited.fail(blank(&mode), &failure),
                 None => audited.results.extend(
-                    summarise(&record.runs)
+                    summarise(&record.runs, record.time_us)
                         .map(|result| ModeResult { default_pick: mode.default_pick, ..result }),
                 ),
             }
@@ -170,6 +139,7 @@ impl<'a> CaseRuns<'a> {
     fn load(&mut self, judged: &Judged) -> Result<Listing, Stop> {
         self.lock.release();
         self.compiled.clear();
+        self.times.forget_launches();
         let (start, case, request) = (Instant::now(), self.case, self.request.clone());
         if self.session.worker.is_none() {
             gpu_lock::restart(self.session)?;
@@ -197,7 +167,7 @@ impl<'a> CaseRuns<'a> {
     }
 
     /// Runs each mode `repeats` times. The first runs also load the kernels, so they share the GPU
-    /// and are not timed, unless they are the only ones.
+    /// and are not timed, unless they are the only ones. Nor are runs whose time is known.
     fn run_all(
         &mut self,
         modes: &[Mode],
@@ -205,27 +175,59 @@ impl<'a> CaseRuns<'a> {
         judged: &mut Judged,
         blank: &dyn Fn(&Mode) -> ModeResult,
     ) -> Result<Vec<Record>, Interrupted> {
-        let mut records: Vec<Record> = modes.iter().map(|_| Record::default()).collect();
-        let untimed = usize::from(repeats > 1);
-        for access in [Access::Shared, Access::Exclusive] {
-            for (mode, record) in modes.iter().zip(&mut records) {
-                let is_last = access == Access::Exclusive || mode.is_timed_apart;
-                let total = if is_last { repeats } else { untimed };
-                while record.runs.len() < total && record.failure.is_none() {
-                    let ran = self.run_once(mode, access, judged);
-                    let ran = self.unless_failed(ran, record)?;
-                    record.runs.extend(ran.map(|(run, found)| result_of(run, found, blank(mode))));
-                }
-                if access == Access::Exclusive && mode.is_timed_apart && record.failure.is_none() {
-                    let timed = self.time(mode, judged);
-                    if let Some(time_us) = self.unless_failed(timed, record)? {
-                        record.runs.iter_mut().for_each(|run| run.0.time_us = time_us);
-                    }
-                }
+        let start = |mode: &Mode| Record {
+            failure: mode.refusal.clone().map(Failure::Unsupported),
+            ..Record::default()
+        };
+        let mut records: Vec<Record> = modes.iter().map(start).collect();
+        for (mode, record) in modes.iter().zip(&mut records) {
+            let untimed = if mode.is_timed_apart { repeats } else { usize::from(repeats > 1) };
+            while record.runs.len() < untimed && record.failure.is_none() {
+                self.add_run(mode, Access::Shared, record, judged, blank)?;
+            }
+        }
+        for (mode, record) in modes.iter().zip(&mut records).filter(|it| it.1.failure.is_none()) {
+            record.time_us = self.times.known(mode, record.runs.last().map(|run| &run.0));
+            let mut taken = Vec::new();
+            if record.time_us.is_none() && mode.is_timed_apart {
+                let timed = self.time(mode, judged);
+                taken.extend(self.unless_failed(timed, record)?);
+            }
+            while record.time_us.is_none()
+                && record.runs.len() < repeats
+                && record.failure.is_none()
+                && taken.last().is_none_or(|&time_us| time_us < LONG_US)
+            {
+                taken.extend(self.add_run(mode, Access::Exclusive, record, judged, blank)?);
+            }
+            record.time_us = record.time_us.or(times::typical(taken));
+            if let Some((time_us, run)) = record.time_us.zip(record.runs.last()) {
+                self.times.note(mode, &run.0, time_us);
+            }
+        }
+        for (mode, record) in modes.iter().zip(&mut records) {
+            while record.runs.len() < repeats && record.failure.is_none() {
+                self.add_run(mode, Access::Shared, record, judged, blank)?;
             }
         }
         self.lock.release();
         Ok(records)
+    }
+
+    /// Gives the run's microseconds, unless it failed.
+    fn add_run(
+        &mut self,
+        mode: &Mode,
+        access: Access,
+        record: &mut Record,
+        judged: &mut Judged,
+        blank: &dyn Fn(&Mode) -> ModeResult,
+    ) -> Result<Option<f64>, Interrupted> {
+        let ran = self.run_once(mode, access, judged);
+        let Some((run, found)) = self.unless_failed(ran, record)? else { return Ok(None) };
+        let time_us = run.time_us;
+        record.runs.push(result_of(run, found, blank(mode)));
+        Ok(Some(time_us))
     }
 
     /// A failure goes into the mode's record.
@@ -265,14 +267,25 @@ impl<'a> CaseRuns<'a> {
     }
 
     fn time(&mut self, mode: &Mode, judged: &Judged) -> Result<f64, Stop> {
-        if let Some(time_us) = mode.known_time_us {
-            return Ok(time_us);
-        }
         self.make_ready(mode, Access::Exclusive, judged)?;
         let start = Instant::now();
         let time_us = self.order(|worker| worker.time(mode))??;
         self.timers.add("timed_runs", start);
         Ok(time_us)
+    }
+
+    fn run_prepared(&mut self, mode: &Mode, access: Access, judged: &Judged) -> Result<Run, Stop> {
+        for _ in 0..MOST_PREPARATIONS {
+            self.make_ready(mode, access, judged)?;
+            let (start, is_timed) = (Instant::now(), access == Access::Exclusive);
+            let ran = self.order(|worker| worker.run(mode, is_timed))?;
+            self.timers.add(if is_timed { "timed_runs" } else { "first_runs" }, start);
+            match ran {
+                Err(Failure::Unprepared(_)) => self.compiled.retain(|name| *name != mode.name),
+                other => return Ok(other?),
+            }
+        }
+        Err(Failure::Broken(format!("{} is never prepared", mode.name)).into())
     }
 
     fn run_once(
@@ -281,13 +294,10 @@ impl<'a> CaseRuns<'a> {
         access: Access,
         judged: &mut Judged,
     ) -> Result<(Run, Vec<OutputResult>), Stop> {
-        self.make_ready(mode, access, judged)?;
-        let (start, is_timed) = (Instant::now(), access == Access::Exclusive);
-        let mut run = self.order(|worker| worker.run(mode, is_timed))??;
-        if is_timed && self.is_cold && run.faults.is_empty() {
-            run = self.order(|worker| worker.run(mode, is_timed))??;
+        let mut run = self.run_prepared(mode, access, judged)?;
+        if access == Access::Exclusive && self.is_cold && run.faults.is_empty() {
+            run = self.run_prepared(mode, access, judged)?;
         }
-        self.timers.add(if is_timed { "timed_runs" } else { "first_runs" }, start);
         if let Some(results) = judged.known(&run, mode) {
             return Ok((run, results));
         }

@@ -1,14 +1,14 @@
 //! Takes the cases through reference and modes, in several threads at once.
 //!
-//! cuDNN compiles the kernels of some engines as it builds their plans, one at a time in each
-//! process, and that takes far longer than running them. So each thread has workers of its own, and
+//! cuDNN compiles the kernels of some engines as it builds their plans, and that takes far longer
+//! than running them. So each thread has workers of its own, and
 //! an equal share of the memory. A case that does not fit beside the others, or in which a mode
 //! crashes, runs alone at the end.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 use std::panic::resume_unwind;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -16,15 +16,10 @@ use super::audited::blank_result;
 use super::{Audited, Auditor, Interrupted, Prepared, reference_bytes, scope, shard};
 use crate::config::{Entry, Files};
 use crate::report::Scope;
+use crate::threads::{both, give_way, lock, on_each};
 use crate::worker::{Failure, Mode};
 use crate::{signals, text};
 
-/// A thread is only opened if each of its targets can have this much host and GPU memory.
-const LEAST_HOST_BYTES: u64 = 3 << 30;
-const LEAST_GPU_BYTES: u64 = 4 << 30;
-const IDLE_WORKER_BYTES: u64 = 1 << 30;
-/// Beyond this, threads only wait for the GPU.
-const MOST_THREADS: usize = 16;
 /// Threads open one after another, so that a short audit ends before it has started many workers.
 const STAGGER: Duration = Duration::from_millis(100);
 
@@ -58,10 +53,6 @@ impl<'e, F> Queue<'e, F> {
     }
 }
 
-fn lock<T>(queue: &Mutex<T>) -> MutexGuard<'_, T> {
-    queue.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Schedule<'_> {
     /// Calls `finished` with each case and what every auditor made of it.
     pub fn run<'e>(
@@ -71,12 +62,12 @@ impl Schedule<'_> {
         finished: impl FnMut(&Entry, Vec<Audited>) + Send,
     ) -> Result<(), Interrupted> {
         let mut batches: Vec<_> = entries.chunk_by(|a, b| a.case.shares_plans(&b.case)).collect();
-        let threads = self.threads(auditors).min(batches.len());
+        let threads = self.threads(auditors, entries).min(batches.len());
         if threads > 1 {
             batches.sort_by_cached_key(|batch| Reverse(batch.iter().map(shard::cost).sum::<u64>()));
+            rayon::broadcast(|_| give_way());
         }
-        let compiles =
-            |entry: &Entry| auditors.iter().any(|a| a.compiles(&entry.filter().and(self.modes)));
+        let compiles = |entry: &Entry| self.compiles(auditors, entry);
         let with_kind = |batch: &'e [Entry]| (batch, threads > 1 && batch.iter().any(compiles));
         let waiting = batches.into_iter().map(with_kind).collect();
         let (put_off, first_tries) = Default::default();
@@ -84,7 +75,7 @@ impl Schedule<'_> {
         let helped = thread::scope(|scope| {
             let open = |number: usize| {
                 let (copies, queue) = (auditors.iter().map(Auditor::idle_copy).collect(), &queue);
-                let help = move || self.help(copies, entries, queue, number, threads);
+                let help = move || self.help(copies, queue, number, threads);
                 thread::Builder::new().spawn_scoped(scope, help).ok()
             };
             let helpers: Vec<_> = (1..threads).filter_map(open).collect();
@@ -102,41 +93,24 @@ impl Schedule<'_> {
             auditors.iter_mut().for_each(Auditor::release);
         }
         let put_off = std::mem::take(&mut lock(&queue).put_off);
-        put_off.iter().try_for_each(|group| self.audit(auditors, group, &queue, None))
-    }
-
-    fn threads(&self, auditors: &[Auditor]) -> usize {
-        let sessions = || auditors.iter().flat_map(|auditor| &auditor.sessions);
-        let gpus = sessions().filter_map(|session| session.description.gpu.clone()?.ok());
-        let Some(free_bytes) = gpus.map(|gpu| gpu.free_bytes).min() else {
-            return self.jobs.unwrap_or(1);
-        };
-        // A target's workers take turns, so each one after the first needs room only for its libraries.
-        let (targets, further) =
-            (auditors.len() as u64, (sessions().count() - auditors.len()) as u64);
-        let [on_host, on_gpu] = [LEAST_HOST_BYTES, LEAST_GPU_BYTES]
-            .map(|least| targets * least + further * IDLE_WORKER_BYTES);
-        let room = (self.memory / on_host).min(free_bytes / on_gpu);
-        let wanted = self.jobs.unwrap_or(rayon::current_num_threads().min(MOST_THREADS));
-        wanted.min(room as usize).max(1)
+        put_off.iter().try_for_each(|group| {
+            let room = self.make_room(auditors, group, self.memory);
+            let (prepared, _) = self.prepare(auditors, group, room);
+            self.audit(auditors, group, &prepared, &queue, true)
+        })
     }
 
     /// A further thread. If its workers cannot start, the others do its work.
     fn help<F: FnMut(&Entry, Vec<Audited>)>(
         &self,
         mut copies: Vec<Auditor>,
-        entries: &[Entry],
         queue: &Mutex<Queue<F>>,
         number: usize,
         threads: usize,
     ) -> (Vec<Auditor>, Result<(), Interrupted>) {
         let is_needed = || !lock(queue).waiting.is_empty() && !signals::interrupted();
         (0..number).take_while(|_| is_needed()).for_each(|_| thread::sleep(STAGGER));
-        let started = is_needed()
-            && on_each(&mut copies, |copy| copy.wake(entries, self.modes))
-                .into_iter()
-                .all(|is_up| is_up);
-        let ending = if started { self.work(&mut copies, queue, number, threads) } else { Ok(()) };
+        let ending = self.work(&mut copies, queue, number, threads);
         copies.iter_mut().for_each(Auditor::release);
         (copies, ending)
     }
@@ -151,46 +125,71 @@ impl Schedule<'_> {
         // A compiler takes seconds to load in each worker, and leaves the GPU idle while it works. So
         // half of the threads start with what compiles, and the others keep the GPU busy.
         let batches = std::iter::from_fn(|| lock(queue).take(number.is_multiple_of(2)));
-        let mut groups = batches.flat_map(shard::by_reference);
-        groups.try_for_each(|group| self.audit(auditors, group, queue, Some(threads)))
+        let is_alone = threads * auditors.len() == 1;
+        for batch in batches {
+            let mut groups = VecDeque::from(shard::by_reference(batch));
+            while let Some(group) = groups.pop_front() {
+                let room = self.make_room(auditors, group, self.memory / threads as u64);
+                if room.is_err() && threads > 1 {
+                    lock(queue).put_off.push(group.to_vec());
+                    continue;
+                }
+                let (prepared, are_awake) = self.prepare(auditors, group, room);
+                // The first thread goes on, and its results say why a worker cannot start.
+                if !are_awake && number > 0 {
+                    let left = [group].into_iter().chain(groups);
+                    lock(queue).put_off.extend(left.map(<[Entry]>::to_vec));
+                    return Ok(());
+                }
+                self.audit(auditors, group, &prepared, queue, is_alone)?;
+            }
+        }
+        Ok(())
     }
 
-    /// Audits cases that share a reference, as one of `threads`. With none, even the sides of a
-    /// gate take turns.
+    /// A group's reference, and whether the workers that it lacked have started meanwhile.
+    fn prepare(
+        &self,
+        auditors: &mut [Auditor],
+        group: &[Entry],
+        room: Result<(), u64>,
+    ) -> (Result<Prepared, String>, bool) {
+        if let Err(need) = room {
+            let limit = text::bytes(self.memory);
+            let reason =
+                format!("needs {need} bytes of host memory, over the --memory limit of {limit}");
+            return (Err(reason), true);
+        }
+        let (start, wake) =
+            (Instant::now(), |auditor: &mut Auditor| auditor.wake(group, self.modes, self.scope));
+        let reference = || (Prepared::new(&group[0].case, self.files), start.elapsed());
+        let ((prepared, taken), are_awake) = both(reference, || on_each(auditors, &wake));
+        auditors.iter_mut().for_each(|auditor| auditor.timers.count("reference", taken));
+        (prepared, !are_awake.contains(&false))
+    }
+
+    /// Audits cases that share a reference. Alone, even the sides of a gate take turns.
     fn audit<F: FnMut(&Entry, Vec<Audited>)>(
         &self,
         auditors: &mut [Auditor],
         group: &[Entry],
+        prepared: &Result<Prepared, String>,
         queue: &Mutex<Queue<F>>,
-        threads: Option<usize>,
+        is_alone: bool,
     ) -> Result<(), Interrupted> {
-        let is_alone = threads.is_none_or(|threads| threads * auditors.len() == 1);
-        let (start, threads) = (Instant::now(), threads.unwrap_or(1));
-        let prepared = match self.make_room(auditors, group, self.memory / threads as u64) {
-            Ok(()) => Prepared::new(&group[0].case, self.files),
-            Err(_) if threads > 1 => {
-                lock(queue).put_off.push(group.to_vec());
-                return Ok(());
-            }
-            Err(need) => Err(format!(
-                "needs {need} bytes of host memory, over the --memory limit of {}",
-                text::bytes(self.memory)
-            )),
-        };
-        auditors.iter_mut().for_each(|auditor| auditor.timers.add("reference", start));
         let mut put_off = Vec::new();
         for entry in group {
             if signals::interrupted() {
                 return Err(Interrupted);
             }
-            let audit = |auditor: &mut Auditor| match &prepared {
+            let audit = |auditor: &mut Auditor| match prepared {
                 Ok(prepared) => scope::audit(auditor, entry, self.modes, self.scope, prepared),
                 Err(reason) => Ok(skipped(entry, reason)),
             };
             let sides = if is_alone {
                 auditors.iter_mut().map(audit).collect()
             } else {
-                on_each(auditors, audit)
+                on_each(auditors, &audit)
             };
             let mut audited: Vec<_> = sides.into_iter().collect::<Result<_, _>>()?;
             let (id, queue) = (entry.case.to_string(), &mut *lock(queue));
@@ -225,22 +224,6 @@ impl Schedule<'_> {
         }
         Ok(())
     }
-}
-
-/// Works on the sides of a gate at the same time, since each mostly waits for its own workers.
-pub fn on_each<S: Send, T: Send>(sides: &mut [S], work: impl Fn(&mut S) -> T + Sync) -> Vec<T> {
-    let sides: Vec<_> = sides.iter_mut().map(Mutex::new).collect();
-    let work = |side: &Mutex<&mut S>| work(&mut lock(side));
-    thread::scope(|scope| {
-        let start =
-            |side| thread::Builder::new().spawn_scoped(scope, move || work(side)).map_err(|_| side);
-        let others: Vec<_> = sides.iter().skip(1).map(start).collect();
-        let finish = |started: Result<thread::ScopedJoinHandle<T>, _>| match started {
-            Ok(thread) => thread.join().unwrap_or_else(|panic| resume_unwind(panic)),
-            Err(side) => work(side),
-        };
-        sides.first().map(work).into_iter().chain(others.into_iter().map(finish)).collect()
-    })
 }
 
 fn skipped(entry: &Entry, reason: &str) -> Audited {

@@ -7,7 +7,22 @@ use crate::ops::JOB_SCALE;
 use crate::report::groups::tally;
 use crate::report::{ModeResult, Scope};
 use crate::text::count;
-use crate::worker::Request;
+use crate::worker::{ModeFilter, Request};
+
+fn used_backends(entry: &Entry) -> Vec<&str> {
+    entry.used.iter().filter_map(|mode| Some(mode.split_once('/')?.0)).collect()
+}
+
+/// A captured job's config has cases in which it tries a remedy, such as another layout.
+fn tries_a_remedy(entry: &Entry) -> bool {
+    used_backends(entry).is_empty() && entry.case.inputs.family == JOB_SCALE
+}
+
+/// The entry's modes, without the back ends that the scope leaves out.
+pub fn filter(entry: &Entry, scope: Scope) -> ModeFilter {
+    let used = used_backends(entry).into_iter().filter(|_| scope == Scope::Used);
+    entry.filter().and(&used.map(|backend| format!("{backend}/*")).collect::<Vec<_>>())
+}
 
 pub fn audit(
     auditor: &mut Auditor,
@@ -20,15 +35,9 @@ pub fn audit(
         return auditor.audit(entry, modes, prepared, &mut |_| {});
     }
     let all = request(entry, modes);
-    let used: Vec<_> = entry.used.iter().filter_map(|mode| Some(mode.split_once('/')?.0)).collect();
-    let mut narrow = Request { narrow: true, ..all.clone() };
-    // A captured job's config has cases in which it tries a remedy, such as another layout.
-    let is_remedy = used.is_empty() && entry.case.inputs.family == JOB_SCALE;
+    let narrow = Request { narrow: true, filter: filter(entry, scope).and(modes), ..all.clone() };
+    let (used, is_remedy) = (used_backends(entry), tries_a_remedy(entry));
     let scope = if is_remedy { Scope::Default } else { scope };
-    if scope == Scope::Used {
-        let patterns: Vec<_> = used.iter().map(|backend| format!("{backend}/*")).collect();
-        narrow.filter = narrow.filter.and(&patterns);
-    }
     let is_selected = |result: &ModeResult| scope.selects(result, |name| used.contains(&name));
     let mut audited = auditor.audit_some(entry, narrow, &is_selected, prepared, &mut |_| {})?;
     audited.is_out_of_scope = audited.results.is_empty();

@@ -15,6 +15,7 @@ pub use session::{Session, Stop};
 use crate::case::Case;
 use crate::error::Result;
 use crate::text;
+use crate::threads::both;
 use crate::worker::{Description, Device, Failure, ModeFilter, Settings};
 
 /// What the parent needs to know of a back end. The rest is between it and its worker.
@@ -86,9 +87,20 @@ impl Target {
     /// Starts a worker for each back end. What is missing, and so makes the audit incomplete, is
     /// added to `gaps`.
     pub fn start(&self, demand: &Demand, gaps: &mut Vec<String>) -> Result<Vec<Session>> {
-        let python = Python::start(self, demand, gaps)?;
-        let native =
-            Native::start(self, python.as_ref().and_then(Python::mapped_cudnn), demand, gaps)?;
+        let mut native_gaps = Vec::new();
+        let mut start_native =
+            |mapped: Option<&Path>| Native::start(self, mapped, demand, &mut native_gaps);
+        let (python, native) = if self.cudnn.is_none() && demand.wants("cudnn/") {
+            // Only PyTorch can say which cuDNN it loads.
+            let python = Python::start(self, demand, gaps)?;
+            let native = start_native(python.as_ref().and_then(Python::mapped_cudnn))?;
+            (python, native)
+        } else {
+            let (python, native) =
+                both(|| Python::start(self, demand, gaps), || start_native(None));
+            (python?, native?)
+        };
+        gaps.append(&mut native_gaps);
         let sessions: Vec<_> = [native].into_iter().chain(python).collect();
         gaps.extend(sessions.iter().flat_map(Session::problems));
         Ok(sessions)

@@ -112,6 +112,12 @@ impl Case {
         pairs
     }
 
+    /// The same case on the usual seeded inputs.
+    pub fn without_values(&self) -> Self {
+        let plain = Self::plain(self.problem.clone(), self.pass, self.dtype);
+        Self { inputs: plain.inputs, seed: plain.seed, bundle: None, ..self.clone() }
+    }
+
     /// Whether the two differ only in their inputs' values and places, so that one worker's plans
     /// serve many such cases.
     pub fn shares_plans(&self, other: &Self) -> bool {

@@ -70,6 +70,9 @@ enum Command {
     Worker {
         arena: i32,
     },
+    /// The child process that compiles a kernel
+    #[command(hide = true)]
+    Compiler,
 }
 
 impl Command {
@@ -94,6 +97,9 @@ impl Command {
             Self::Measure(args) => measure::execute(args),
             Self::Worker { arena } => crate::backends::native::serve(arena)
                 .map(|()| Exit::Clean)
+                .map_err(Error::incomplete),
+            Self::Compiler => crate::backends::native::nvrtc::serve_compiler()
+                .map(|is_compiled| if is_compiled { Exit::Clean } else { Exit::Incomplete })
                 .map_err(Error::incomplete),
         }
     }

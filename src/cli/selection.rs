@@ -51,7 +51,7 @@ pub struct Selection {
     /// Host memory to stay within, such as 16G. Larger cases are skipped [default: half of what is free]
     #[arg(long, value_name = "SIZE", value_parser = fields::bytes)]
     pub memory: Option<u64>,
-    /// The most cases in progress at once [default: on a GPU one a core, up to 16, as memory allows]
+    /// The most cases in progress at once [default: on a GPU up to 16, as cores and memory allow]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=64))]
     pub jobs: Option<u8>,
 }

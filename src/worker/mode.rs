@@ -19,8 +19,10 @@ pub struct Mode {
     pub compiles: bool,
     /// It is timed by an order of its own, so that its checks need not keep others off the GPU.
     pub is_timed_apart: bool,
-    /// Its time on an earlier case that differs only in its values. It is then not timed again.
-    pub known_time_us: Option<f64>,
+    /// It takes as long on any values, so cases that differ only in those are timed once.
+    pub ignores_values: bool,
+    /// Why it does not support the case, if that is known without a run.
+    pub refusal: Option<String>,
 }
 
 impl Mode {
@@ -46,6 +48,8 @@ pub enum Failure {
     Crashed(String),
     /// The installation is at fault, so the audit is incomplete.
     Broken(String),
+    /// It has to be prepared further, and can then be run again.
+    Unprepared(String),
 }
 
 impl Failure {
@@ -54,7 +58,8 @@ impl Failure {
         | Self::Skipped(reason)
         | Self::NoMemory(reason)
         | Self::Crashed(reason)
-        | Self::Broken(reason)) = self;
+        | Self::Broken(reason)
+        | Self::Unprepared(reason)) = self;
         reason
     }
 }
@@ -73,6 +78,8 @@ pub struct Run {
     pub refused: Vec<(String, String)>,
     pub time_us: f64,
     pub kernels: Vec<String>,
+    /// A hash of the kernels with their grids. Modes that have the same take the same time.
+    pub launches: Option<u64>,
     pub workspace_bytes: Option<u64>,
     pub overflow_flag: Option<bool>,
 }

@@ -45,5 +45,6 @@ int cudnnSoftmaxForward(void *handle, int algorithm, int mode, void *alpha, cons
     if (!strcmp(fault, "underrun")) y[-1] = 0;
     if (!strcmp(fault, "input")) x[3] += 1;
     if (!strcmp(fault, "second-run") && ++calls == 2) y[5] *= 2;
+    if (!strcmp(fault, "sixth-run") && ++calls == 6) y[5] *= 2;
     return 0;
 }

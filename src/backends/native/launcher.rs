@@ -12,6 +12,7 @@ use super::user::UserKernel;
 use crate::backends::{Backend, Demand, Session, Target};
 use crate::case::{Case, Slot};
 use crate::error::{Error, Result};
+use crate::system::own_program;
 use crate::worker::{Description, Device, DeviceChoice, Failure, Lost, ModeFilter, Settings};
 
 /// What CUDA, cuDNN and NVRTC take in a worker, with the kernels that they have loaded.
@@ -106,9 +107,7 @@ impl Native {
 
 impl Backend for Native {
     fn command(&self) -> Command {
-        // After an upgrade of bnaudit its path is gone or holds another version, but this link lasts.
-        let program = std::env::current_exe().ok().filter(|path| path.exists());
-        let mut command = Command::new(program.unwrap_or_else(|| "/proc/self/exe".into()));
+        let mut command = Command::new(own_program());
         command.arg("worker");
         if let Some(cudnn) = &self.options.cudnn {
             command.env("LD_LIBRARY_PATH", cudnn.loader_path());

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use libloading::Library;
+use object::Object;
 
 /// These folders of each CUDA toolkit.
 pub fn in_toolkits(folders: [&str; 2]) -> impl Iterator<Item = PathBuf> {
@@ -26,4 +27,11 @@ pub fn mapped_files() -> BTreeSet<PathBuf> {
     let maps = fs::read("/proc/self/maps").unwrap_or_default();
     let maps = String::from_utf8_lossy(&maps);
     maps.lines().filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..]))).collect()
+}
+
+/// The hash that the linker left in a program or library.
+pub fn build_id(path: &Path) -> Option<String> {
+    let file = object::ReadCache::new(fs::File::open(path).ok()?);
+    let elf = object::read::elf::ElfFile64::<object::Endianness, _>::parse(&file).ok()?;
+    Some(elf.build_id().ok()??.iter().map(|byte| format!("{byte:02x}")).collect())
 }

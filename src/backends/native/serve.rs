@@ -13,10 +13,11 @@ use crate::backends::native::cuda::{Harness, Stage};
 use crate::backends::native::host;
 use crate::case::Case;
 use crate::tensor::{Tensor, Tensors};
+use crate::threads;
 use crate::worker::protocol::{Listing, Order, send};
-use crate::worker::{Arena, Attempt, Device, Failure, Request, Run, TensorTable};
+use crate::worker::{Arena, Attempt, Device, Failure, Mode, Request, Run, TensorTable};
 
-/// Threads that compile and build plans. Most of that is serial, and each needs a cuDNN handle.
+/// Threads that build plans. Each needs a cuDNN handle.
 const GPU_WORKER_THREADS: usize = 4;
 
 /// Serves orders on the socket that is standard input, until it closes.
@@ -29,9 +30,10 @@ pub fn serve(arena: RawFd) -> io::Result<()> {
     // SAFETY: the parent left this descriptor open for this process alone.
     let mut arena = unsafe { Arena::adopt(arena) }?;
     if !opening.device.is_host() {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let _ = rayon::ThreadPoolBuilder::new()
-            .num_threads(threads.min(GPU_WORKER_THREADS))
+            .num_threads(cores.min(GPU_WORKER_THREADS))
+            .start_handler(|_| threads::give_way())
             .build_global();
     }
     let (harness, loaded) = Loaded::open(&opening, options);
@@ -118,7 +120,11 @@ impl Server<'_> {
             for (prefix, backend) in self.loaded.on_gpu().filter(|b| request.filter.may_allow(b.0))
             {
                 match backend.modes(&harness.gpu, case, request) {
-                    Ok(modes) => listing.modes.extend(modes),
+                    Ok(modes) => listing.modes.extend(
+                        modes
+                            .into_iter()
+                            .map(|it| Mode { ignores_values: prefix != "user/", ..it }),
+                    ),
                     Err(failure) => listing.failures.push((prefix.to_owned(), failure)),
                 }
             }
@@ -148,8 +154,10 @@ impl Server<'_> {
         let mut last_stage = None;
         loop {
             match self.link.receive()? {
-                // Loading a kernel uses the GPU, so these modes compile in their first run.
-                Some(Order::Prepare { .. }) => self.link.send(&Attempt::Ok(()))?,
+                Some(Order::Prepare { mode }) => {
+                    let backend = self.loaded.on_gpu().find(|backend| mode.starts_with(backend.0));
+                    self.link.send(&backend.map_or(Ok(()), |backend| backend.1.prepare()))?
+                }
                 Some(Order::Run { mode, timed }) => {
                     let backend = self.loaded.on_gpu().find(|backend| mode.starts_with(backend.0));
                     let stage = (self.harness.filter(|_| backend.is_some())).map(|harness| {

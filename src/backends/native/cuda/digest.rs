@@ -38,13 +38,14 @@ impl Digester {
         let sample = gpu.allocate(bytes.len())?;
         gpu.upload(&bytes, sample.address)?;
         let span = Span { address: sample.address, bytes: bytes.len() };
-        if digester.digests(&[span])? != [digest_of(words.into_iter())] {
+        if digester.digests(&[span], true)? != [digest_of(words.into_iter())] {
             return Err(Failure::Broken("the GPU computed a known digest wrongly".into()));
         }
         Ok(digester)
     }
 
-    pub fn digests(&self, spans: &[Span]) -> Attempt<Vec<u64>> {
+    /// On a GPU that `is_shared`, the wait for its turn takes milliseconds.
+    pub fn digests(&self, spans: &[Span], is_shared: bool) -> Attempt<Vec<u64>> {
         let mut digests = Vec::new();
         for batch in spans.chunks(BATCH) {
             self.gpu.fill(self.sums.address, self.sums.bytes, 0)?;
@@ -56,6 +57,9 @@ impl Digester {
                 // SAFETY: the kernel takes these three words. It only reads the span, and adds to
                 // one word of `sums`.
                 unsafe { self.gpu.launch(self.kernel, launch, &args) }?;
+            }
+            if is_shared {
+                self.gpu.sleep_until_done()?;
             }
             let mut raw = vec![0; 8 * batch.len()];
             self.gpu.download(self.sums.address, &mut raw)?;

@@ -157,6 +157,13 @@ impl Gpu {
         Ok(self.context.synchronize()?)
     }
 
+    /// Waits for the main stream without keeping a core busy, at the price of waking later.
+    pub fn sleep_until_done(&self) -> Attempt {
+        let done = self.context.new_event(Some(sys::CUevent_flags::CU_EVENT_BLOCKING_SYNC))?;
+        done.record(&self.streams[0])?;
+        Ok(done.synchronize()?)
+    }
+
     /// Microseconds on the GPU that the work queued by `work` takes. `queued` is called before
     /// the wait for it.
     pub fn time(&self, work: impl FnOnce() -> Attempt, queued: impl FnOnce()) -> Attempt<f64> {

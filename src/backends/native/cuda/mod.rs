@@ -27,6 +27,11 @@ pub trait GpuBackend {
         )
     }
 
+    /// Does, without the GPU, what the latest run failed for with `Failure::Unprepared`.
+    fn prepare(&mut self) -> Attempt {
+        Ok(())
+    }
+
     /// Queues one run of a mode from the latest list, with the audited part inside `stage.timed`.
     fn run(&mut self, mode: &str, stage: &Stage) -> Attempt;
 }

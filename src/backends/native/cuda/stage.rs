@@ -31,6 +31,7 @@ pub struct Stage<'a> {
     is_timed: Cell<bool>,
     time_us: Cell<f64>,
     kernels: RefCell<Vec<String>>,
+    launches: Cell<Option<u64>>,
     refused: RefCell<Vec<(String, String)>>,
     overflow_flag: Cell<Option<bool>>,
 }
@@ -64,12 +65,13 @@ impl<'a> Stage<'a> {
             is_timed: Cell::default(),
             time_us: Cell::default(),
             kernels: RefCell::default(),
+            launches: Cell::default(),
             refused: RefCell::default(),
             overflow_flag: Cell::default(),
         };
         stage.upload()?;
         let spans: Vec<Span> = stage.inputs.iter().map(|input| input.1.data).collect();
-        stage.input_digests = harness.digester.digests(&spans)?;
+        stage.input_digests = harness.digester.digests(&spans, true)?;
         Ok(stage)
     }
 
@@ -127,16 +129,18 @@ impl<'a> Stage<'a> {
         Ok(address)
     }
 
-    /// Traces and times what `work` queues on the main stream, and waits for it to end.
+    /// Traces what `work` queues on the main stream. A timed run also waits for it to end.
     pub fn timed(&self, work: impl FnOnce() -> Attempt) -> Attempt {
         let traced = || {
-            let (queued, symbols) = trace::traced(work);
-            self.kernels.borrow_mut().extend(symbols);
+            let (queued, launches) = trace::traced(work);
+            self.kernels.borrow_mut().extend(launches.symbols);
+            let earlier = self.launches.get().unwrap_or(0);
+            self.launches.set(launches.hash.map(|hash| mix(earlier) ^ hash));
             queued
         };
         let time_us = match self.is_timed.get() {
             true => self.harness.timer.time(traced),
-            false => self.gpu.time(traced, || {}),
+            false => traced().map(|()| 0.0),
         };
         self.time_us.set(self.time_us.get() + time_us?);
         Ok(())
@@ -161,12 +165,16 @@ impl<'a> Stage<'a> {
             }
         }
         let ran = mode(self);
-        // A mode that gave up halfway may still have damaged what the next one needs.
-        let checked = self.gpu.synchronize().and_then(|()| self.inspect());
+        // A mode that gave up halfway may still have damaged what the next one needs, on any stream.
+        // On a shared GPU the checks queue behind a mode, since a wait gives up this worker's turn.
+        let stopped = if ran.is_ok() && !is_timed { Ok(()) } else { self.gpu.synchronize() };
+        let checked = stopped.and_then(|()| self.inspect());
+        let checked = checked.and_then(|checked| self.gpu.synchronize().map(|()| checked));
         self.harness.release(self.scratch.take());
         let measured = Run {
             time_us: self.time_us.take(),
-            kernels: self.kernels.take().iter().map(|symbol| trace::readable(symbol)).collect(),
+            kernels: self.kernels.take().into_iter().map(trace::remembered).collect(),
+            launches: self.launches.take(),
             workspace_bytes: Some(self.workspace_bytes.take()),
             refused: self.refused.take(),
             overflow_flag: self.overflow_flag.take(),
@@ -177,7 +185,7 @@ impl<'a> Stage<'a> {
                 let (faults, reason) = (faults.join(", "), failure.reason());
                 return Err(Failure::Crashed(format!("{faults}{AFTER_FAULTS}{reason}")));
             }
-            (Err(Failure::Crashed(reason)), Err(_)) => {
+            (Err(Failure::Crashed(reason)), Err(_)) | (Ok(()), Err(Failure::Crashed(reason))) => {
                 return Err(Failure::Crashed(reason + CONTEXT_LOST));
             }
             (_, Err(failure)) | (Err(failure), _) => {
@@ -195,7 +203,7 @@ impl<'a> Stage<'a> {
         let all = || tensors().chain(scratch.iter());
         let bands = all().flat_map(|guarded| self.harness.bands(guarded));
         let spans: Vec<Span> = tensors().map(|guarded| guarded.data).chain(bands).collect();
-        let digests = self.harness.digester.digests(&spans)?;
+        let digests = self.harness.digester.digests(&spans, !self.is_timed.get())?;
         let (inputs, rest) = digests.split_at(self.inputs.len());
         let (outputs, bands) = rest.split_at(self.outputs.len());
 

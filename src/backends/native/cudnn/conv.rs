@@ -59,9 +59,24 @@ fn choices(handle: Handle, direction: Direction, dtype: Dtype) -> Vec<Choice> {
     choices
 }
 
-/// All of them: only running one tells whether the library supports it.
-pub fn modes(handle: Handle, product: Product, case: &Case) -> Vec<Mode> {
-    choices(handle, product.direction, case.dtype).into_iter().map(|choice| choice.mode).collect()
+/// All of them. Most that the library does not support it refuses a workspace, which spares a run.
+pub fn modes(
+    handle: Handle,
+    problem: &Conv,
+    product: Product,
+    case: &Case,
+    is_asked_ahead: &dyn Fn(&str) -> bool,
+) -> Vec<Mode> {
+    let mode = |choice: Choice| {
+        let ask = || Call::new(handle, problem, product, &choice, case);
+        match is_asked_ahead(&choice.mode.name).then(ask) {
+            Some(Err(Failure::Unsupported(reason))) => {
+                Mode { refusal: Some(reason), ..choice.mode }
+            }
+            _ => choice.mode,
+        }
+    };
+    choices(handle, product.direction, case.dtype).into_iter().map(mode).collect()
 }
 
 /// The spatial sizes that cuDNN is given. It has no 1-D convolution, so that is 2-D with H = 1.
@@ -75,36 +90,58 @@ pub fn dims(g: &Geometry) -> [Vec<usize>; 3] {
         .map(|(first, second, sizes)| [&[first, second], spatial(g, sizes)].concat())
 }
 
+/// What one algorithm is called with, besides the tensors' addresses.
+struct Call {
+    /// Of X, W, Y and the convolution.
+    descriptors: [Descriptor; 4],
+    workspace_bytes: usize,
+}
+
+impl Call {
+    fn new(
+        Handle { api, raw: h, .. }: Handle,
+        problem: &Conv,
+        product: Product,
+        choice: &Choice,
+        case: &Case,
+    ) -> Attempt<Self> {
+        let geometry = problem.geometry();
+        let conv = convolution(api, &geometry, choice)?;
+        let ([x_dims, w_dims, y_dims], algorithm) = (dims(&geometry), choice.algorithm);
+        let tensor = |name, dims| Descriptor::of(api, case, name, dims);
+        let descriptors = [
+            tensor(product.x, &x_dims)?,
+            filter(api, case.dtype, &w_dims, case.placement.layout)?,
+            tensor(product.y, &y_dims)?,
+            conv,
+        ];
+        let [xd, wd, yd, c] = descriptors.each_ref().map(|d| d.raw);
+        // SAFETY: the descriptors are live.
+        let workspace_bytes = queried(|n| unsafe {
+            match product.direction {
+                Direction::Forward => {
+                    api.cudnnGetConvolutionForwardWorkspaceSize(h, xd, wd, c, yd, algorithm, n)
+                }
+                Direction::Data => {
+                    api.cudnnGetConvolutionBackwardDataWorkspaceSize(h, wd, yd, c, xd, algorithm, n)
+                }
+                Direction::Filter => api
+                    .cudnnGetConvolutionBackwardFilterWorkspaceSize(h, xd, yd, c, wd, algorithm, n),
+            }
+        })?;
+        Ok(Self { descriptors, workspace_bytes })
+    }
+}
+
 pub fn run(handle: Handle, problem: &Conv, product: Product, name: &str, stage: &Stage) -> Attempt {
-    let (Handle { api, raw: h, .. }, case, geometry) = (handle, stage.case, problem.geometry());
+    let (Handle { api, raw: h, .. }, case) = (handle, stage.case);
     let choice = choices(handle, product.direction, case.dtype)
         .into_iter()
         .find(|choice| choice.mode.name == name);
     let choice = choice.ok_or_else(|| Failure::Unsupported("there is no such algorithm".into()))?;
-    let conv = convolution(api, &geometry, &choice)?;
-    let ([x_dims, w_dims, y_dims], layout) = (dims(&geometry), case.placement.layout);
-    let tensor = |name, dims| Descriptor::of(api, case, name, dims);
-    let descriptors = [
-        tensor(product.x, &x_dims)?,
-        filter(api, case.dtype, &w_dims, layout)?,
-        tensor(product.y, &y_dims)?,
-    ];
-    let ([xd, wd, yd], c, algorithm) =
-        (descriptors.each_ref().map(|d| d.raw), conv.raw, choice.algorithm);
-    // SAFETY: the descriptors are live.
-    let bytes = queried(|n| unsafe {
-        match product.direction {
-            Direction::Forward => {
-                api.cudnnGetConvolutionForwardWorkspaceSize(h, xd, wd, c, yd, algorithm, n)
-            }
-            Direction::Data => {
-                api.cudnnGetConvolutionBackwardDataWorkspaceSize(h, wd, yd, c, xd, algorithm, n)
-            }
-            Direction::Filter => {
-                api.cudnnGetConvolutionBackwardFilterWorkspaceSize(h, xd, yd, c, wd, algorithm, n)
-            }
-        }
-    })?;
+    let call = Call::new(handle, problem, product, &choice, case)?;
+    let [xd, wd, yd, c] = call.descriptors.each_ref().map(|d| d.raw);
+    let (algorithm, bytes) = (choice.algorithm, call.workspace_bytes);
     let (work, [x, w, y]) =
         (stage.workspace(bytes)?, stage.addresses([product.x, product.w, product.y])?);
     let factors = Scalar::pair(case.blend, case.dtype);

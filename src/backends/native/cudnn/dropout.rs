@@ -48,11 +48,12 @@ pub fn run(Handle { api, raw: h, .. }: Handle, problem: &Dropout, stage: &Stage)
         forward("y")?;
         let [dy, dx] = stage.addresses(["dy", "dx"])?;
         // SAFETY: as in `forward`.
-        return stage.timed(|| unsafe {
+        stage.timed(|| unsafe {
             api.cudnnDropoutBackward(h, dropout.raw, d, dy, d, dx, reserve, bytes)
-        });
+        })?;
+    } else {
+        stage.timed(|| forward("y"))?;
     }
-    stage.timed(|| forward("y"))?;
     if case.pass == Pass::Forward {
         for (output, seed, call) in further_calls(case.seed) {
             if call == 0 {

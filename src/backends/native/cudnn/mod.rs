@@ -53,8 +53,12 @@ impl GpuBackend for Cudnn {
         let mut modes = match &case.problem {
             Problem::Batchnorm(problem) => batchnorm::modes(problem, case),
             Problem::Conv(problem) => {
+                let may_ask = !request.careful && !request.narrow && self.refusal(case).is_none();
+                let is_asked_ahead = |mode: &str| may_ask && request.filter.allows(mode);
                 match (has_engines.clone()?, &problem.products(case.pass)[..]) {
-                    ((), &[product]) => conv::modes(self.handle, product, case),
+                    ((), &[product]) => {
+                        conv::modes(self.handle, problem, product, case, &is_asked_ahead)
+                    }
                     _ => Vec::new(),
                 }
             }

@@ -1,8 +1,6 @@
 //! `custom/philox`: dropout with a counter-based generator, which needs no state and no saved mask.
 
-use super::program::{
-    Args, Library, Program, Step, kernel_file, queue, vector_length, vector_lengths,
-};
+use super::program::{Args, Library, Program, Step, kernel_file, queue, vector_length};
 use crate::backends::native::cuda::Stage;
 use crate::ops::dropout::{Dropout, further_calls};
 use crate::ops::{Pass, Problem};
@@ -16,20 +14,12 @@ const _: () = assert!(RANK >= crate::limits::RANK);
 
 fn program(dtype: Dtype, vector: usize) -> Program {
     let files = &[kernel_file!("dropout.cu")];
-    Program {
-        entry: "dropout_philox",
-        files,
-        dtype,
-        vector,
-        threads: THREADS,
-        defines: Vec::new(),
-        family: variants,
-        rare: false,
-    }
+    Program { entry: "dropout_philox", files, dtype, vector, threads: THREADS, defines: Vec::new() }
 }
 
+#[cfg(test)]
 pub fn variants(dtype: Dtype) -> Vec<Program> {
-    vector_lengths(dtype).map(|vector| program(dtype, vector)).into()
+    super::program::vector_lengths(dtype).map(|vector| program(dtype, vector)).into()
 }
 
 /// Extents and mask strides from the innermost axis outwards, with neighbouring axes joined

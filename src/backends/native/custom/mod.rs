@@ -78,6 +78,10 @@ impl GpuBackend for Custom {
         Ok(modes_of(case).iter().map(|mode| Mode { compiles: true, ..Mode::new(mode.0) }).collect())
     }
 
+    fn prepare(&mut self) -> Attempt {
+        self.library.compile_wanted()
+    }
+
     fn run(&mut self, mode: &str, stage: &Stage) -> Attempt {
         let found = modes_of(stage.case).iter().find(|entry| entry.0 == mode);
         let missing = || Failure::Unsupported(format!("{mode} does not compute this case"));

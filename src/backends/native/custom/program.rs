@@ -1,8 +1,6 @@
 //! The kernels' sources, their compiled variants, and launches that are prepared ahead of timing.
 
-use std::collections::{HashMap, HashSet};
-
-use rayon::prelude::*;
+use std::collections::HashMap;
 
 use crate::backends::native::cuda::{Arg, Gpu, Kernel, Launch, Stage};
 use crate::backends::native::nvrtc::Nvrtc;
@@ -37,10 +35,6 @@ pub struct Program {
     /// The most threads in a block.
     pub threads: usize,
     pub defines: Vec<(&'static str, usize)>,
-    /// All of the op's variants for a dtype.
-    pub family: fn(Dtype) -> Vec<Program>,
-    /// Whether only unusual cases need it: misaligned, huge or sharded ones.
-    pub rare: bool,
 }
 
 impl Program {
@@ -77,49 +71,39 @@ pub struct Library {
     kernels: HashMap<(usize, String), Kernel>,
     /// Cubins, by the same key.
     images: HashMap<(usize, String), Vec<u8>>,
+    /// What the latest run stopped for.
+    wanted: Option<(Gpu, Program)>,
     gpus: HashMap<usize, Gpu>,
 }
 
 impl Library {
     pub fn new(nvrtc: Nvrtc) -> Self {
-        Self { nvrtc, kernels: HashMap::new(), images: HashMap::new(), gpus: HashMap::new() }
+        let (kernels, images, gpus) = Default::default();
+        Self { nvrtc, kernels, images, wanted: None, gpus }
     }
 
-    /// `gpu` must be the bound one.
+    /// `gpu` must be the bound one. A run keeps others from being timed, so it does not compile.
     pub fn kernel(&mut self, gpu: &Gpu, program: &Program) -> Attempt<Kernel> {
         let key = (gpu.ordinal(), program.header());
         if let Some(&kernel) = self.kernels.get(&key) {
             return Ok(kernel);
         }
-        if !self.images.contains_key(&key) {
-            self.compile(gpu, program)?;
-        }
-        let kernel = self.nvrtc.install(gpu, &self.images[&key])?.kernel(program.entry)?;
+        let Some(image) = self.images.get(&key) else {
+            self.wanted = Some((gpu.clone(), program.clone()));
+            return Err(Failure::Unprepared(format!("{} is not compiled", program.entry)));
+        };
+        let kernel = self.nvrtc.install(gpu, image)?.kernel(program.entry)?;
         self.kernels.insert(key, kernel);
         Ok(kernel)
     }
 
-    /// An audit soon needs most of an op's variants, so idle cores compile some more now.
-    fn compile(&mut self, gpu: &Gpu, program: &Program) -> Attempt {
-        let key = |program: &Program| (gpu.ordinal(), program.header());
-        let dtypes = [program.dtype, Dtype::F32, Dtype::F16, Dtype::Bf16];
-        let relatives = dtypes.into_iter().flat_map(program.family);
-        let mut seen = HashSet::new();
-        let batch: Vec<Program> = std::iter::once(program.clone())
-            .chain(relatives.filter(|relative| relative.rare == program.rare))
-            .filter(|member| {
-                !self.images.contains_key(&key(member)) && seen.insert(member.header())
-            })
-            .take(rayon::current_num_threads())
-            .collect();
-        let capability = gpu.compute_capability()?;
-        let compile = |member: &Program| self.nvrtc.compile_own(&member.source(), capability);
-        let images: Vec<_> = batch.par_iter().map(compile).collect();
-        for (member, image) in batch.iter().zip(images) {
-            let failed =
-                |log| format!("the custom kernel {} does not compile: {log}", member.entry);
-            self.images.insert(key(member), image.map_err(failed).map_err(Failure::Broken)?);
-        }
+    /// Compiles the kernel that the latest run stopped for.
+    pub fn compile_wanted(&mut self) -> Attempt {
+        let Some((gpu, program)) = self.wanted.take() else { return Ok(()) };
+        let failed = |log| format!("the custom kernel {} does not compile: {log}", program.entry);
+        let image = self.nvrtc.compile_own(&program.source(), gpu.compute_capability()?);
+        let image = image.map_err(failed).map_err(Failure::Broken)?;
+        self.images.insert((gpu.ordinal(), program.header()), image);
         Ok(())
     }
 
@@ -190,6 +174,8 @@ pub fn queue(gpu: &Gpu, steps: &[Step]) -> Attempt {
 
 #[cfg(test)]
 mod tests {
+    use rayon::prelude::*;
+
     use super::super::{batchnorm, conv, dropout, softmax};
     use super::*;
 

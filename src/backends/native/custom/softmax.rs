@@ -25,11 +25,10 @@ fn program(dtype: Dtype, pass: Pass, wide: bool) -> Program {
         vector: 1,
         threads: MOST_THREADS,
         defines: vec![("BATCH", batch), ("WIDE", wide.into())],
-        family: variants,
-        rare: false,
     }
 }
 
+#[cfg(test)]
 pub fn variants(dtype: Dtype) -> Vec<Program> {
     let passes = |wide| [Pass::Forward, Pass::Backward].map(|pass| program(dtype, pass, wide));
     [false, true].map(passes).concat()

@@ -1,15 +1,18 @@
 //! NVRTC, which compiles CUDA sources at run time and needs no GPU to do so.
 
-mod cache;
+mod apart;
 mod compile;
 mod locate;
 
 use std::path::PathBuf;
 
-use cache::Cache;
+use apart::Task;
+pub use apart::serve_compiler;
 use compile::Compiler;
 
+use super::cache::Cache;
 use super::cuda::{Gpu, Module};
+use crate::system::own_program;
 use crate::worker::{Attempt, Failure};
 
 /// Spelt out, so that the arithmetic does not depend on NVRTC's defaults.
@@ -18,7 +21,10 @@ const ARITHMETIC: [&str; 4] = ["--fmad=true", "--ftz=false", "--prec-div=true", 
 /// A loaded NVRTC.
 #[derive(Clone, Debug)]
 pub struct Nvrtc {
-    compiler: Compiler,
+    /// Where it was looked for first.
+    near: Vec<PathBuf>,
+    /// The program that compiles. Unit tests have none.
+    program: Option<PathBuf>,
     version: (i32, i32),
     /// The compute capabilities that it compiles for, as 10 · major + minor.
     architectures: Vec<i32>,
@@ -34,7 +40,15 @@ impl Nvrtc {
         let compiler = Compiler::new(library).map_err(Failure::Broken)?;
         let (version, architectures) = compiler.describe().map_err(Failure::Broken)?;
         let headers = folder.map(|folder| folder.join("../include")).filter(|path| path.is_dir());
-        Ok(Self { compiler, version, architectures, headers, cache: Cache::of_user() })
+        let (near, program) = (near.to_vec(), Some(own_program()));
+        Ok(Self {
+            near,
+            program,
+            version,
+            architectures,
+            headers,
+            cache: Cache::of_user("kernels"),
+        })
     }
 
     pub fn version(&self) -> String {
@@ -46,7 +60,7 @@ impl Nvrtc {
         let mut options = vec![self.target(capability)?, "--std=c++17".into()];
         options.extend(ARITHMETIC.map(String::from));
         let key = [&self.version(), &options.join(" "), source].join("\n");
-        self.cache.get_or_make(&key, || self.compiler.compile(source, &options))
+        self.cache.get_or_make(&key, || self.compile(source, options))
     }
 
     /// Compiles a user's source. It is never cached: a header that it includes may have changed.
@@ -64,7 +78,12 @@ impl Nvrtc {
             options.push("--std=c++17".into());
         }
         options.extend(self.headers.iter().map(|path| format!("-I{}", path.display())));
-        self.compiler.compile(source, &options)
+        self.compile(source, options)
+    }
+
+    fn compile(&self, source: &str, options: Vec<String>) -> Result<Vec<u8>, String> {
+        let task = Task { near: self.near.clone(), source: source.to_owned(), options };
+        self.program.as_ref().map_or_else(|| task.run_here(), |program| task.run_in(program))
     }
 
     /// Loads what this NVRTC compiled into the GPU's context.
@@ -109,7 +128,7 @@ impl Nvrtc {
     pub fn from_wheels() -> Self {
         let wheels = std::env::var_os("BNAUDIT_WHEELS").expect("BNAUDIT_WHEELS names the wheels");
         let near = super::cudnn::Installation::at(wheels.as_ref()).unwrap().neighbours();
-        Self { cache: Cache::default(), ..Self::load(&near).unwrap() }
+        Self { cache: Cache::default(), program: None, ..Self::load(&near).unwrap() }
     }
 }
 
@@ -131,6 +150,7 @@ mod tests {
         let wheels = std::env::var_os("BNAUDIT_WHEELS_NVRTC11").expect("BNAUDIT_WHEELS_NVRTC11");
         let nvrtc = Nvrtc::load(&[PathBuf::from(wheels).join("nvidia/cuda_nvrtc/lib")]).unwrap();
         assert_eq!(nvrtc.version(), "11.8");
+        let nvrtc = Nvrtc { program: None, ..nvrtc };
         let source = "extern \"C\" __global__ void one(float* y) { *y = 1; }";
         let compile = |capability| nvrtc.compile_foreign(source, &[], capability);
         assert!(compile((7, 0)).unwrap().starts_with(b"\x7fELF"));

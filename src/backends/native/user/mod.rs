@@ -147,6 +147,10 @@ impl GpuBackend for User {
         Ok(modes)
     }
 
+    fn prepare(&mut self) -> Attempt {
+        self.custom.prepare()
+    }
+
     fn run(&mut self, mode: &str, stage: &Stage) -> Attempt {
         let case = stage.case;
         if let Some(what) = signature::beyond_reach(case) {

@@ -41,6 +41,24 @@ pub struct Plan {
     pub workspace_bytes: usize,
 }
 
+impl Plan {
+    /// Finalises a plan from the HANDLE and this attribute.
+    fn new(handle: Handle, source: (i32, Value)) -> Attempt<Self> {
+        let node = Node::build(handle.api, Kind::Plan, &[(400, Value::Handle(handle)), source])?;
+        // WORKSPACE_SIZE.
+        Ok(Self { workspace_bytes: node.int(402)?.max(0) as usize, node })
+    }
+
+    /// Its JSON_REPRESENTATION, which holds the compiled kernels.
+    pub fn save(&self) -> Attempt<Vec<u8>> {
+        self.node.text(405)
+    }
+
+    pub fn restore(saved: &[u8], handle: Handle) -> Attempt<Self> {
+        Self::new(handle, (405, Value::Text(saved)))
+    }
+}
+
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "cudnn/engine-{}", self.engine)?;
@@ -104,6 +122,13 @@ impl Config {
         Ok(notes.into_iter().map(name).collect())
     }
 
+    /// Whether it has the BEHAVIOR_NOTE RUNTIME_COMPILATION.
+    pub fn compiles(&self, graph: &Graph) -> bool {
+        let notes =
+            self.engine_node(graph).and_then(|it| it.enums(1305, Enum::BehaviourNote, ROOM));
+        notes.is_ok_and(|notes| notes.contains(&0))
+    }
+
     pub fn knob_ranges(&self, graph: &Graph) -> Attempt<Vec<KnobRange>> {
         // KNOB_INFO, with TYPE, MINIMUM_VALUE, MAXIMUM_VALUE and STRIDE.
         let range = |info: &Node| {
@@ -145,13 +170,8 @@ impl Config {
                 Kind::EngineConfig,
                 &[(300, Value::Node(&engine)), (302, Value::Nodes(&choices))],
             )?;
-            // HANDLE and ENGINE_CONFIG, then WORKSPACE_SIZE.
-            let node = Node::build(
-                api,
-                Kind::Plan,
-                &[(400, Value::Handle(handle)), (401, Value::Node(&config))],
-            )?;
-            Ok(Plan { workspace_bytes: node.int(402)?.max(0) as usize, node })
+            // ENGINE_CONFIG.
+            Plan::new(handle, (401, Value::Node(&config)))
         };
         // Frameworks pass over a plan that cannot be built, and engines refuse with many a status.
         // But one that took the problem and then failed to compile must stay on the list.

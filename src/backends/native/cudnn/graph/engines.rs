@@ -1,13 +1,14 @@
 //! The engines of one graph: which exist, which is picked by default, and their plans.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use rayon::prelude::*;
 
 use super::config::{Config, Plan};
 use super::node::{Kind, Node, Value};
 use super::operation::Graph;
+use super::plan_cache::PlanCache;
 use crate::backends::native::cuda::{Gpu, Stream};
 use crate::backends::native::cudnn::descriptors::Handle;
 use crate::case::Case;
@@ -33,6 +34,9 @@ pub struct Lister<'a> {
 pub struct Engines {
     handle: Handle,
     pub graph: Graph,
+    /// What the graph was made of.
+    case: Case,
+    cache: Arc<PlanCache>,
     /// What frameworks try in turn: the heuristics' choices, then the fallbacks.
     ranked: Vec<Config>,
     candidates: BTreeSet<Config>,
@@ -48,7 +52,13 @@ pub fn unless_refused<T>(attempt: Attempt<T>) -> Attempt<Option<T>> {
 }
 
 impl Engines {
-    pub fn new(handle: Handle, graph: Graph, settings: &Settings) -> Attempt<Self> {
+    pub fn new(
+        handle: Handle,
+        graph: Graph,
+        case: Case,
+        cache: Arc<PlanCache>,
+        settings: &Settings,
+    ) -> Attempt<Self> {
         let heuristics = |mode| {
             Ok::<_, Failure>(unless_refused(Config::ranked(&graph, mode))?.unwrap_or_default())
         };
@@ -66,7 +76,7 @@ impl Engines {
                 candidates.extend(base.neighbours(&ranges, settings.sweep_limit));
             }
         }
-        Ok(Self { handle, graph, ranked, candidates, plans: BTreeMap::new() })
+        Ok(Self { handle, graph, case, cache, ranked, candidates, plans: BTreeMap::new() })
     }
 
     /// The selected configurations that accept the problem, and those asked for by name.
@@ -133,13 +143,13 @@ impl Engines {
 
     /// Most plans take milliseconds, but those that compile a kernel take up to seconds.
     fn build_all(&mut self, configs: &BTreeSet<Config>, lister: &Lister) {
-        let (gpu, spare, api, graph) =
-            (lister.gpu, lister.spare_handles, self.handle.api, &self.graph);
+        let (gpu, spare, api) = (lister.gpu, lister.spare_handles, self.handle.api);
+        let (cache, graph, case) = (&self.cache, &self.graph, &self.case);
         let build = |config: &Config| {
             gpu.bind()?;
             let lent = spare.lock().ok().and_then(|mut handles| handles.pop());
             let handle = lent.map_or_else(|| Handle::new(api, gpu, Stream::Main), Ok)?;
-            let plan = config.plan(graph, handle);
+            let plan = cache.plan(config, graph, case, handle);
             if let Ok(mut handles) = spare.lock() {
                 handles.push(handle);
             }
@@ -147,6 +157,11 @@ impl Engines {
         };
         let missing: Vec<_> =
             configs.iter().filter(|config| !self.plans.contains_key(config)).collect();
+        if let [config] = missing[..] {
+            // Further handles take longer to make than most plans.
+            let _ = self.plan(config);
+            return;
+        }
         let built: Vec<_> =
             missing.into_par_iter().with_max_len(1).map(|c| (c.clone(), build(c))).collect();
         self.plans.extend(built);
@@ -156,7 +171,7 @@ impl Engines {
         let plan = self
             .plans
             .entry(config.clone())
-            .or_insert_with(|| config.plan(&self.graph, self.handle));
+            .or_insert_with(|| self.cache.plan(config, &self.graph, &self.case, self.handle));
         plan.as_ref().map_err(Failure::clone)
     }
 

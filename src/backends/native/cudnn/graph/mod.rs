@@ -5,13 +5,15 @@ mod engines;
 mod node;
 pub mod norm;
 mod operation;
+mod plan_cache;
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 pub use config::Config;
 use engines::{Engines, Lister, unless_refused};
 use operation::{EPS, Graph, MOMENTUM};
+use plan_cache::PlanCache;
 
 use super::descriptors::{Handle, Scalar};
 use super::{batchnorm, conv};
@@ -30,6 +32,7 @@ const KEPT_GRAPHS: usize = 16;
 pub struct Graphs {
     handles: [Handle; 2],
     spare_handles: Mutex<Vec<Handle>>,
+    cache: Arc<PlanCache>,
     settings: Settings,
     errata: Option<Errata>,
     /// By a case without its inputs, the latest last. `None` where cuDNN refuses the graph.
@@ -40,9 +43,7 @@ pub struct Graphs {
 
 /// The part of a case that its graph depends on.
 fn key(case: &Case, pass: Pass) -> Case {
-    let plain = Case::plain(case.problem.clone(), pass, case.dtype);
-    let Case { blend, narrow_parameters, .. } = *case;
-    Case { blend, narrow_parameters, placement: case.placement.clone(), ..plain }
+    Case { pass, ..case.without_values() }
 }
 
 impl Graphs {
@@ -54,7 +55,8 @@ impl Graphs {
     ) -> Attempt<Self> {
         let handles = [main, Handle::new(main.api, gpu, Stream::Side)?];
         let (spare_handles, kept, concurrent) = Default::default();
-        Ok(Self { handles, spare_handles, settings: settings.clone(), errata, kept, concurrent })
+        let (cache, settings) = (Arc::new(PlanCache::new(gpu)?), settings.clone());
+        Ok(Self { handles, spare_handles, cache, settings, errata, kept, concurrent })
     }
 
     /// Whether the graph API has an operation for this case.
@@ -139,7 +141,9 @@ impl Graphs {
                     _ => return Ok(None),
                 };
                 unless_refused(graph)?
-                    .map(|graph| Engines::new(handle, graph, settings))
+                    .map(|graph| {
+                        Engines::new(handle, graph, key.clone(), self.cache.clone(), settings)
+                    })
                     .transpose()?
             }
         };

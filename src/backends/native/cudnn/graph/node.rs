@@ -34,6 +34,7 @@ pub enum Enum {
     HeuristicsMode = 8,
     KnobType = 9,
     NumericalNote = 11,
+    BehaviourNote = 19,
     NormMode = 27,
     NormPhase = 28,
 }
@@ -45,6 +46,7 @@ const FLOAT: i32 = 4;
 const DOUBLE: i32 = 5;
 const POINTER: i32 = 6;
 const DESCRIPTOR: i32 = 15;
+const CHAR: i32 = 24;
 
 pub enum Value<'a> {
     Handle(Handle),
@@ -54,6 +56,7 @@ pub enum Value<'a> {
     F32(f32),
     F64(f64),
     Addresses(&'a [u64]),
+    Text(&'a [u8]),
     Enum(Enum, i32),
     Node(&'a Node),
     Nodes(&'a [Node]),
@@ -105,6 +108,7 @@ impl Node {
                 Value::F32(value) => set(&own, name, FLOAT, &[value]),
                 Value::F64(value) => set(&own, name, DOUBLE, &[value]),
                 Value::Addresses(addresses) => set(&own, name, POINTER, addresses),
+                Value::Text(text) => set(&own, name, CHAR, text),
                 Value::Enum(kind, value) => set(&own, name, kind as i32, &[value]),
                 Value::Node(node) => adopt(std::slice::from_ref(node)),
                 Value::Nodes([]) => Ok(()),
@@ -150,21 +154,29 @@ impl Node {
         self.get(name, kind as i32, vec![0; most])
     }
 
+    pub fn text(&self, name: i32) -> Attempt<Vec<u8>> {
+        self.get(name, CHAR, vec![0; self.len(name, CHAR)?.min(1 << 28)])
+    }
+
     /// The number of descriptors in an attribute.
     pub fn count(&self, name: i32) -> Attempt<usize> {
+        Ok(self.len(name, DESCRIPTOR)?.min(1 << 16))
+    }
+
+    fn len(&self, name: i32, kind: i32) -> Attempt<usize> {
         let mut count = 0;
         // SAFETY: with no room, only the count is written.
         unsafe {
             self.api().cudnnBackendGetAttribute(
                 self.raw(),
                 name,
-                DESCRIPTOR,
+                kind,
                 0,
                 &mut count,
                 std::ptr::null_mut(),
             )
         }?;
-        Ok(count.clamp(0, 1 << 16) as usize)
+        Ok(count.max(0) as usize)
     }
 
     /// cuDNN fills descriptors that the caller has created.

@@ -1,6 +1,6 @@
 //! The launches of `kernels/batchnorm.cu`, for one tensor on one GPU.
 
-use super::super::program::{Library, Program, Step, kernel_file, vector_length, vector_lengths};
+use super::super::program::{Library, Program, Step, kernel_file, vector_length};
 use super::tiling::{THREADS, Tiling};
 use crate::backends::native::cuda::{Gpu, Kernel, Stage};
 use crate::judge::Blend;
@@ -39,8 +39,6 @@ fn program(work: Work, phase: Phase, dtype: Dtype, vector: usize, planes: bool) 
         Phase::Collect => "batchnorm_collect",
         Phase::Persistent => "batchnorm_persistent",
     };
-    let rare =
-        work == Work::Sums || phase == Phase::Collect || (vector == 1 && phase != Phase::Finish);
     // `Finish` and `Collect` never touch the tensor, so one variant serves all.
     let (dtype, vector, planes) = match phase {
         Phase::Finish | Phase::Collect => (Dtype::F32, 1, false),
@@ -56,9 +54,10 @@ fn program(work: Work, phase: Phase, dtype: Dtype, vector: usize, planes: bool) 
         ("PLANES", planes.into()),
     ];
     let files = &[kernel_file!("batchnorm_tile.cuh"), kernel_file!("batchnorm.cu")];
-    Program { entry, files, dtype, vector, threads: THREADS, defines, family: variants, rare }
+    Program { entry, files, dtype, vector, threads: THREADS, defines }
 }
 
+#[cfg(test)]
 pub fn variants(dtype: Dtype) -> Vec<Program> {
     use Phase::{Apply, Collect, Finish, Persistent, Reduce};
     let mut programs = Vec::new();
@@ -70,7 +69,7 @@ pub fn variants(dtype: Dtype) -> Vec<Program> {
         (Work::Sums, &[Reduce, Collect]),
     ] {
         for &phase in phases {
-            for vector in vector_lengths(dtype) {
+            for vector in super::super::program::vector_lengths(dtype) {
                 let variant = |planes| program(work, phase, dtype, vector, planes);
                 programs.extend([false, true].map(variant));
             }

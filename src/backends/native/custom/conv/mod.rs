@@ -59,16 +59,7 @@ impl Tile {
             ("WIDE", wide.into()),
         ];
         let files = &[kernel_file!("conv.cu")];
-        Program {
-            entry,
-            files,
-            dtype,
-            vector: 1,
-            threads: THREADS,
-            defines,
-            family: variants,
-            rare: wide,
-        }
+        Program { entry, files, dtype, vector: 1, threads: THREADS, defines }
     }
 }
 
@@ -76,6 +67,7 @@ fn join_program(dtype: Dtype) -> Program {
     SMALL.program("conv_join", dtype, false)
 }
 
+#[cfg(test)]
 pub fn variants(dtype: Dtype) -> Vec<Program> {
     let both = |tile: Tile| [false, true].map(|wide| tile.program("conv_tiled", dtype, wide));
     [SQUARE, TALL, SMALL].into_iter().flat_map(both).chain([join_program(dtype)]).collect()

@@ -1,0 +1,114 @@
+//! Compiled kernels and plans on disk. Whatever goes wrong here costs only a compilation.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use tempfile::NamedTempFile;
+use xxhash_rust::xxh3::xxh3_128;
+
+/// A folder of files that are named by the hash of their key, and start with a checksum.
+#[derive(Clone, Debug, Default)]
+pub struct Cache(Option<PathBuf>);
+
+impl Cache {
+    pub fn of_user(kind: &str) -> Self {
+        let folder = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let root = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
+        Self(root.map(|root| root.join("bnaudit").join(kind)))
+    }
+
+    pub fn get_or_make(
+        &self,
+        key: &str,
+        make: impl FnOnce() -> Result<Vec<u8>, String>,
+    ) -> Result<Vec<u8>, String> {
+        let _turn = self.wait_for_turn(key);
+        self.get(key).map_or_else(|| make().inspect(|made| self.put(key, made)), Ok)
+    }
+
+    /// Workers often want the same kernel at the same time, and only one need compile it.
+    fn wait_for_turn(&self, key: &str) -> Option<File> {
+        let folder = self.0.as_ref()?;
+        fs::create_dir_all(folder).ok()?;
+        let file = File::create(folder.join(file_name(key) + ".lock")).ok()?;
+        file.lock().ok().map(|()| file)
+    }
+
+    pub fn get(&self, key: &str) -> Option<Vec<u8>> {
+        let stored = fs::read(self.0.as_ref()?.join(file_name(key))).ok()?;
+        let (sum, bytes) = stored.split_first_chunk()?;
+        (*sum == checksum(key, bytes)).then(|| bytes.to_vec())
+    }
+
+    pub fn put(&self, key: &str, bytes: &[u8]) {
+        if let Some(folder) = &self.0 {
+            let path = folder.join(file_name(key));
+            let _ = write_whole(folder, &path, &[&checksum(key, bytes), bytes].concat());
+        }
+    }
+}
+
+fn file_name(key: &str) -> String {
+    format!("{:032x}", xxh3_128(key.as_bytes()))
+}
+
+/// With the key in it, it also refuses a sound file in the wrong place.
+fn checksum(key: &str, bytes: &[u8]) -> [u8; 16] {
+    (xxh3_128(bytes) ^ xxh3_128(key.as_bytes())).to_le_bytes()
+}
+
+fn write_whole(folder: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    let mut file = NamedTempFile::new_in(folder)?;
+    file.write_all(bytes)?;
+    file.persist(path)?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn get(cache: &Cache, key: &str, fresh: &str) -> String {
+        String::from_utf8(cache.get_or_make(key, || Ok(fresh.into())).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn an_entry_is_reused_until_it_is_damaged() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = Cache(Some(folder.path().to_owned()));
+        assert_eq!(get(&cache, "a", "first"), "first");
+        assert_eq!(get(&cache, "a", "second"), "first");
+        let file = folder.path().join(file_name("a"));
+        let whole = fs::read(&file).unwrap();
+        fs::write(&file, &whole[..whole.len() - 1]).unwrap();
+        assert_eq!(get(&cache, "a", "third"), "third");
+        assert_eq!(get(&cache, "a", "fourth"), "third");
+        assert_eq!(get(&cache, "b", "other"), "other");
+    }
+
+    #[test]
+    fn of_several_that_want_an_entry_one_makes_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = Cache(Some(folder.path().to_owned()));
+        let mut fresh = ["one", "two", "three", "four"];
+        let got = crate::threads::on_each(&mut fresh, &|fresh| {
+            let slowly = || {
+                std::thread::sleep(std::time::Duration::from_millis(20));
+                Ok(fresh.as_bytes().to_vec())
+            };
+            cache.get_or_make("a", slowly).unwrap()
+        });
+        assert!(got.iter().all(|bytes| *bytes == got[0]));
+    }
+
+    #[test]
+    fn a_folder_that_cannot_be_written_is_harmless() {
+        let file = NamedTempFile::new().unwrap();
+        let cache = Cache(Some(file.path().join("below-a-file")));
+        assert_eq!(get(&cache, "a", "first"), "first");
+        assert_eq!(get(&cache, "a", "second"), "second");
+    }
+}

@@ -85,16 +85,18 @@ impl Dtype {
     }
 }
 
-pub(super) fn to_f16(value: f64) -> f16 {
+fn to_f16(value: f64) -> f16 {
     f16::from_f32(round_to_odd(value))
 }
 
+#[inline(always)]
 pub(super) fn to_bf16(value: f64) -> bf16 {
     bf16::from_f32(round_to_odd(value))
 }
 
 /// Narrows to f32 so that a second rounding to 16 bits gives what one rounding would.
-fn round_to_odd(value: f64) -> f32 {
+#[inline(always)]
+pub(super) fn round_to_odd(value: f64) -> f32 {
     let nearest = value as f32;
     let overshot = f64::from(nearest).abs() > value.abs();
     let inexact = f64::from(nearest) != value;

@@ -6,6 +6,7 @@
 use super::{Dtype, Fold, Tensor};
 
 /// The finaliser of SplitMix64: a bijection that spreads every input bit.
+#[inline(always)]
 pub fn mix(mut z: u64) -> u64 {
     z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
@@ -26,63 +27,84 @@ impl Stream {
         Self(name.bytes().fold(self.0, |key, byte| mix(key.wrapping_add(1) ^ u64::from(byte) << 8)))
     }
 
+    #[inline(always)]
     pub fn bits(self, index: usize) -> u64 {
         mix(self.0.wrapping_add((index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)))
     }
 
     /// Uniform on the open interval (0, 1).
+    #[inline(always)]
     pub fn uniform(self, index: usize) -> f64 {
         ((self.bits(index) >> 12) as i64 as f64 + 0.5) / (1u64 << 52) as f64
     }
 
     /// N(0, 1), by Acklam's rational approximation of the quantile (relative error 1e-9).
     pub fn normal(self, index: usize) -> f64 {
-        const CENTRE: [[f64; 6]; 2] = [
-            [
-                -39.69683028665376,
-                220.9460984245205,
-                -275.9285104469687,
-                138.357751867269,
-                -30.66479806614716,
-                2.506628277459239,
-            ],
-            [
-                -54.47609879822406,
-                161.5858368580409,
-                -155.6989798598866,
-                66.80131188771972,
-                -13.28068155288572,
-                1.0,
-            ],
-        ];
-        const TAIL: [[f64; 6]; 2] = [
-            [
-                -0.007784894002430293,
-                -0.3223964580411365,
-                -2.400758277161838,
-                -2.549732539343734,
-                4.374664141464968,
-                2.938163982698783,
-            ],
-            [
-                0.0,
-                0.007784695709041462,
-                0.3224671290700398,
-                2.445134137142996,
-                3.754408661907416,
-                1.0,
-            ],
-        ];
-        let ratio = |[above, below]: [[f64; 6]; 2], t: f64| {
-            let horner = |terms: [f64; 6]| terms.into_iter().fold(0.0, |sum, c| sum * t + c);
-            horner(above) / horner(below)
-        };
         let q = self.uniform(index) - 0.5;
-        if q.abs() <= 0.47575 {
-            q * ratio(CENTRE, q * q)
-        } else {
-            ratio(TAIL, (-2.0 * libm::log(0.5 - q.abs())).sqrt()).copysign(q)
-        }
+        if q.abs() <= CENTRE_REACH { central_quantile(q) } else { tail_quantile(q) }
+    }
+}
+
+/// The numerators and denominators of the two parts of that approximation, and where they meet.
+const CENTRE: [[f64; 6]; 2] = [
+    [
+        -39.69683028665376,
+        220.9460984245205,
+        -275.9285104469687,
+        138.357751867269,
+        -30.66479806614716,
+        2.506628277459239,
+    ],
+    [
+        -54.47609879822406,
+        161.5858368580409,
+        -155.6989798598866,
+        66.80131188771972,
+        -13.28068155288572,
+        1.0,
+    ],
+];
+const TAIL: [[f64; 6]; 2] = [
+    [
+        -0.007784894002430293,
+        -0.3223964580411365,
+        -2.400758277161838,
+        -2.549732539343734,
+        4.374664141464968,
+        2.938163982698783,
+    ],
+    [0.0, 0.007784695709041462, 0.3224671290700398, 2.445134137142996, 3.754408661907416, 1.0],
+];
+const CENTRE_REACH: f64 = 0.47575;
+
+#[inline(always)]
+fn ratio([above, below]: [[f64; 6]; 2], t: f64) -> f64 {
+    let (mut numerator, mut denominator) = (0.0, 0.0);
+    for i in 0..6 {
+        (numerator, denominator) = (numerator * t + above[i], denominator * t + below[i]);
+    }
+    numerator / denominator
+}
+
+/// `q` is the probability less one half.
+#[inline(always)]
+fn central_quantile(q: f64) -> f64 {
+    q * ratio(CENTRE, q * q)
+}
+
+fn tail_quantile(q: f64) -> f64 {
+    ratio(TAIL, (-2.0 * libm::log(0.5 - q.abs())).sqrt()).copysign(q)
+}
+
+/// `Stream::normal` from `start` on, with the same bits. All but the tails are vectorised.
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512dq+avx512vl", "x86_64+avx2"))]
+fn normals(stream: Stream, start: usize, block: &mut [f64]) {
+    for (i, cell) in block.iter_mut().enumerate() {
+        let q = stream.uniform(start + i) - 0.5;
+        *cell = if q.abs() <= CENTRE_REACH { central_quantile(q) } else { f64::NAN };
+    }
+    for (index, cell) in (start..).zip(block).filter(|cell| cell.1.is_nan()) {
+        *cell = tail_quantile(stream.uniform(index) - 0.5);
     }
 }
 
@@ -141,33 +163,46 @@ impl Fill {
         let fold = Fold::channels(shape);
         let spike_at = (stream.branch("spike").bits(0) % fold.len() as u64) as usize;
         let (masks, largest) = (stream.branch("mask"), dtype.largest());
-        Tensor::from_fn(dtype, shape, |i| {
-            let value = if self.mask > 0.0 && masks.uniform(i) < self.mask {
-                self.mask_value
-            } else if self.spike != 0.0 && i == spike_at {
-                self.mean + self.std * self.spike
-            } else {
-                self.mean + self.std * self.draw(stream, fold, i)
-            };
-            if value.is_finite() { value.clamp(-largest, largest) } else { value }
+        Tensor::from_blocks(dtype, shape, &|start, block| {
+            self.draw(stream, fold, start, block);
+            if self.spike != 0.0 && (start..start + block.len()).contains(&spike_at) {
+                block[spike_at - start] = self.spike;
+            }
+            block.iter_mut().for_each(|value| *value = self.mean + self.std * *value);
+            if self.mask > 0.0 {
+                let masked =
+                    (start..).zip(&mut *block).filter(|it| masks.uniform(it.0) < self.mask);
+                masked.for_each(|(_, value)| *value = self.mask_value);
+            }
+            if block.iter().fold(false, |any, value| any | (value.abs() > largest)) {
+                let finite = block.iter_mut().filter(|value| value.is_finite());
+                finite.for_each(|value| *value = value.clamp(-largest, largest));
+            }
         })
     }
 
-    #[inline]
-    fn draw(&self, stream: Stream, fold: Fold, index: usize) -> f64 {
+    fn draw(&self, stream: Stream, fold: Fold, start: usize, block: &mut [f64]) {
+        fn each(start: usize, block: &mut [f64], value: impl Fn(usize) -> f64) {
+            (start..).zip(block).for_each(|(index, cell)| *cell = value(index));
+        }
         match self.distribution {
-            Distribution::Normal => stream.normal(index),
-            Distribution::Uniform => (stream.uniform(index) - 0.5) * 12f64.sqrt(),
-            Distribution::Positive => stream.uniform(index),
-            Distribution::Relu => stream.normal(index).max(0.0),
-            Distribution::HeavyTails => {
-                let p = stream.uniform(index);
-                (2.0 * p - 1.0) / (2.0 * p * (1.0 - p)).sqrt()
+            Distribution::Normal => normals(stream, start, block),
+            Distribution::Uniform => {
+                each(start, block, |i| (stream.uniform(i) - 0.5) * 12f64.sqrt())
             }
-            Distribution::ConstantChannels => match fold.mid_of(index) {
+            Distribution::Positive => each(start, block, |i| stream.uniform(i)),
+            Distribution::Relu => {
+                normals(stream, start, block);
+                block.iter_mut().for_each(|value| *value = value.max(0.0));
+            }
+            Distribution::HeavyTails => each(start, block, |i| {
+                let p = stream.uniform(i);
+                (2.0 * p - 1.0) / (2.0 * p * (1.0 - p)).sqrt()
+            }),
+            Distribution::ConstantChannels => each(start, block, |i| match fold.mid_of(i) {
                 channel if channel % 2 == 0 => stream.normal(channel * fold.inner),
-                _ => stream.normal(index),
-            },
+                _ => stream.normal(i),
+            }),
         }
     }
 }
@@ -185,6 +220,13 @@ mod tests {
             let exact = Normal::standard().inverse_cdf(stream.uniform(i));
             assert!((stream.normal(i) - exact).abs() < 1e-7, "index {i}");
         }
+    }
+
+    #[test]
+    fn a_block_of_normal_values_has_the_bits_of_single_ones() {
+        let (stream, mut block) = (Stream::new(7, "x"), vec![0.0; 20_003]);
+        normals(stream, 5, &mut block);
+        assert!((5..).zip(block).all(|(i, value)| value.to_bits() == stream.normal(i).to_bits()));
     }
 
     #[test]

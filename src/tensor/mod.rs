@@ -116,12 +116,21 @@ impl Tensor<'_> {
     }
 }
 
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512bw+avx512vl", "x86_64+avx2"))]
 fn narrow(dtype: Dtype, values: &[f64], into: &mut [u8]) {
+    #[inline(always)]
     fn each<const N: usize>(values: &[f64], into: &mut [u8], encode: impl Fn(f64) -> [u8; N]) {
         into.as_chunks_mut().0.iter_mut().zip(values).for_each(|(cell, &v)| *cell = encode(v));
     }
     match dtype {
-        Dtype::F16 => each(values, into, |value| dtype::to_f16(value).to_le_bytes()),
+        Dtype::F16 => {
+            let (mut singles, mut halves) = ([0.0; 64], [f16::ZERO; 64]);
+            for (into, values) in into.as_chunks_mut().0.chunks_mut(64).zip(values.chunks(64)) {
+                singles.iter_mut().zip(values).for_each(|(to, &v)| *to = dtype::round_to_odd(v));
+                halves.convert_from_f32_slice(&singles);
+                into.iter_mut().zip(halves).for_each(|(cell, half)| *cell = half.to_le_bytes());
+            }
+        }
         Dtype::Bf16 => each(values, into, |value| dtype::to_bf16(value).to_le_bytes()),
         Dtype::F32 => each(values, into, |value| (value as f32).to_le_bytes()),
         Dtype::F64 => each(values, into, f64::to_le_bytes),

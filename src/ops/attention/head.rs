@@ -10,13 +10,13 @@ use ndarray::{Array2, Axis, Zip};
 use super::Attention;
 use super::dropout::Draws;
 use super::estimate::{Estimate, Matrix, Rounding, product};
+use super::exp::exp;
+use super::softmax::{Normaliser, normaliser, softmax};
 use crate::judge::quadrature;
 use crate::tensor::Tensor;
 
 /// Queries whose logits are held at a time for a block of keys.
 const QUERY_BLOCK: usize = 256;
-/// exp of less is 0 to any budget, and its square would be subnormal, which is slow.
-const LEAST_EXPONENT: f64 = -320.0;
 
 /// What all heads share.
 #[derive(Clone, Copy)]
@@ -43,9 +43,7 @@ pub struct Head<'a> {
 /// What is known of one query's whole row of logits.
 #[derive(Clone, Copy, Default)]
 pub struct Row {
-    max: f64,
-    /// ln Σ exp(s − max).
-    log_sum: f64,
+    normaliser: Normaliser,
     /// The relative error of the normaliser, and of the same once stored as a log-sum-exp.
     e_l: f64,
     e_r: f64,
@@ -55,27 +53,12 @@ pub struct Row {
 
 impl Row {
     fn of(logits: &[f64]) -> Self {
-        let max = logits.iter().fold(f64::NEG_INFINITY, |max, &s| if s > max { s } else { max });
-        let sum: f64 = logits.iter().map(|s| exp(s - max)).sum();
-        Self { max, log_sum: sum.ln(), ..Self::default() }
+        Self { normaliser: normaliser(logits), ..Self::default() }
     }
 
     /// A row with every key masked is not, and neither is one that meets NaN or Inf.
     pub fn is_finite(&self) -> bool {
         self.d.is_finite()
-    }
-}
-
-fn exp(x: f64) -> f64 {
-    if x < LEAST_EXPONENT { 0.0 } else { x.exp() }
-}
-
-/// The squared error of a probability P = exp(ln P) whose logit has the squared error `variance`.
-fn spread(p: f64, ln_p: f64, variance: f64) -> f64 {
-    match variance {
-        ..1e-4 => p * p * variance,
-        // With large errors exp is far from linear. No probability is off by more than 1.
-        _ => ((exp(ln_p + 4.0 * variance.sqrt().min(1e150)) - p) / 4.0).min(1.0).powi(2),
     }
 }
 
@@ -89,13 +72,14 @@ impl Head<'_> {
         self.softmax(&mut p, &rows);
         for (row, (_, variances)) in rows.iter_mut().zip(p.rows_mut()) {
             row.e_l = variances.iter().sum::<f64>().sqrt();
-            let stored = rounding.u * (row.max + row.log_sum).hypot(row.log_sum);
+            let Normaliser { max, log_sum } = row.normaliser;
+            let stored = rounding.u * (max + log_sum).hypot(log_sum);
             row.e_r = row.e_l.hypot(stored.min(1.0));
         }
         let z = self.call.draws.map(|draws| draws.factors(self.index, queries, &keys));
 
         // A kernel rounds exp(s − max), which is P over the row's largest P.
-        let floor = |i: usize| rounding.t * exp(-rows[i].log_sum) / (1.0 - problem.p);
+        let floor = |i: usize| rounding.t * exp(-rows[i].normaliser.log_sum) / (1.0 - problem.p);
         let mut weights = dropped(p.clone(), z.as_ref());
         weights.round_factor(rounding, problem.keys, &floor);
         let mut y = Estimate::zeros(queries.len(), problem.v_dim);
@@ -168,20 +152,10 @@ impl Head<'_> {
         logits
     }
 
-    /// Turns logits into P, with the budget P·e_s ⊕ m.
     fn softmax(&self, logits: &mut Estimate, rows: &[Row]) {
-        let Rounding { u, m, .. } = self.call.rounding;
+        let Call { problem, rounding, .. } = self.call;
         for (row, (values, variances)) in rows.iter().zip(logits.rows_mut()) {
-            let of_row = u * u * (row.max.powi(2) + (self.call.problem.keys as f64).sqrt());
-            for (s, variance) in values.iter_mut().zip(variances) {
-                let ln_p = *s - row.max - row.log_sum;
-                // exp's argument is rounded twice: as a difference, and for a change to base 2.
-                let argument = if self.dy.is_some() { ln_p } else { *s - row.max };
-                let (p, e_s) = (exp(ln_p), *variance + of_row + 2.0 * (u * argument).powi(2));
-                *variance =
-                    if *s == f64::NEG_INFINITY { 0.0 } else { spread(p, ln_p, e_s) + m * m };
-                *s = p;
-            }
+            softmax(values, variances, row.normaliser, problem.keys, rounding, self.dy.is_some());
         }
     }
 

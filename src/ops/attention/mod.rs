@@ -4,12 +4,14 @@ mod bundle;
 mod definition;
 mod dropout;
 mod estimate;
+mod exp;
 mod head;
 mod host;
 mod mask;
 mod problem;
 mod reference;
 mod sample;
+mod softmax;
 
 pub use definition::ATTENTION;
 pub use problem::Attention;

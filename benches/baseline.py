@@ -1,4 +1,4 @@
-"""What a user would write instead: PyTorch in f64 on the CPU, its GPU op, and assert_close."""
+"""The references and the judge as a user would write them: PyTorch in f64, and assert_close."""
 
 import contextlib
 import statistics
@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "f64": torch.float64}
 PASSES = ("forward", "backward-data", "backward-filter")
 
 
@@ -68,11 +67,15 @@ class Conv:
         """Of one pass."""
         return 2 * torch.Size(self.output).numel() * torch.Size(self.filter[1:]).numel()
 
-    def inputs(self, name: str, dtype: torch.dtype) -> list[Tensor]:
+    def inputs(self, name: str, dtype: torch.dtype, device: str = "cpu") -> list[Tensor]:
         """x, w and dy. The one that the pass computes only gives its shape, and is not drawn."""
         unread = {"forward": 2, "backward-data": 0, "backward-filter": 1}[name]
-        shapes = enumerate([self.shape, self.filter, self.output])
-        return [(torch.empty if i == unread else torch.randn)(s, dtype=dtype) for i, s in shapes]
+        shapes = [self.shape, self.filter, self.output]
+        makers = [torch.empty if i == unread else torch.randn for i in range(3)]
+        return [
+            make(shape, dtype=dtype, device=device)
+            for make, shape in zip(makers, shapes, strict=True)
+        ]
 
     def run(self, name: str, inputs: Sequence[Tensor]) -> Tensor:
         x, w, dy = inputs
@@ -135,24 +138,3 @@ def compare_seconds(shape: list[int], repeats: int) -> float:
     expected = torch.randn(shape, dtype=torch.float64)
     actual = expected.float()
     return median_seconds(lambda: compare(actual, expected), repeats)
-
-
-def audit(case: str, device: str) -> int:
-    """Checks a 2-D convolution in both layouts, on one reference. Returns the number of results."""
-    conv, fields = Conv.parse(case), fields_of(case)
-    name, layouts = fields["pass"], (torch.contiguous_format, torch.channels_last)
-    inputs = conv.inputs(name, DTYPES[fields["dtype"]])
-    expected = conv.run(name, [tensor.double() for tensor in inputs])
-    for layout in layouts:
-        placed = [tensor.to(device).contiguous(memory_format=layout) for tensor in inputs]
-        first, second = conv.run(name, placed), conv.run(name, placed)
-        for actual in [first] if torch.equal(first, second) else [first, second]:
-            compare(actual.cpu(), expected)
-    return len(layouts)
-
-
-def results_per_second(cases: Sequence[str], device: str) -> float:
-    """Without the time that loading the GPU's libraries takes."""
-    audit(cases[0], device)
-    start = time.perf_counter()
-    return sum(audit(case, device) for case in cases) / (time.perf_counter() - start)

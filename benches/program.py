@@ -31,11 +31,17 @@ def resident(pid: int, keys: tuple[str, ...]) -> int:
     return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(keys))
 
 
-def watch(command: list[str]) -> tuple[float, int, str]:
-    """A command's seconds, its peak bytes with its workers', and its standard error.
+@dataclass(frozen=True)
+class Ended:
+    code: int
+    seconds: float
+    # Bytes, with its workers'.
+    peak: int
+    errors: str
 
-    Pages of files are left out, since the kernel can drop them. Shared memory is counted once.
-    """
+
+def watch(command: list[str]) -> Ended:
+    """The peak leaves out files, which the kernel can drop, and counts shared memory once."""
     with tempfile.TemporaryFile("w+") as errors:
         start, peak = time.perf_counter(), 0
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
@@ -46,7 +52,7 @@ def watch(command: list[str]) -> tuple[float, int, str]:
             time.sleep(SAMPLE)
         seconds = time.perf_counter() - start
         errors.seek(0)
-        return seconds, peak, errors.read().strip()
+        return Ended(process.returncode, seconds, peak, errors.read().strip())
 
 
 class BnauditError(Exception):
@@ -55,7 +61,7 @@ class BnauditError(Exception):
 
 @dataclass(frozen=True)
 class Audit:
-    """A complete `bnaudit run`."""
+    """A complete `bnaudit run`, or the new side of a gate."""
 
     seconds: float
     phases: dict[str, float]
@@ -66,6 +72,8 @@ class Audit:
     environment: str
     # The time of one call of each mode on each case, added up.
     mode_seconds: float
+    # The verdict and errors of each case and mode whose repeats agree.
+    findings: dict[tuple[str, str], object]
 
 
 @dataclass(frozen=True)
@@ -87,22 +95,37 @@ class Bnaudit:
         return float(sum(figures["seconds"]))
 
     def audit(self, *arguments: str) -> Audit:
+        return self.watched("run", *arguments, *self.flags, "--out")
+
+    def gate(self, old: str, new: str, *arguments: str) -> Audit:
+        return self.watched("gate", "--old", old, "--new", new, *arguments, "--save-new")
+
+    def watched(self, *arguments: str) -> Audit:
+        """The last argument is the flag that takes the report's path."""
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "report.json")
-            command = [str(self.binary), "run", *arguments, *self.flags, "--out", str(path)]
-            seconds, peak, errors = watch(command)
-            if not path.exists():
-                raise BnauditError(f"bnaudit run {' '.join(arguments)}: {errors}")
-            report = json.loads(path.read_text())
-        if not report["complete"]:
-            raise BnauditError(f"the audit is incomplete: {'; '.join(report['incomplete'])}")
-        verdicts = [result["verdict"] for result in report["results"] if not result["control"]]
-        judged = sum(verdict in ("ok", "degraded", "destroying") for verdict in verdicts)
+            ended = watch([str(self.binary), *arguments, str(path)])
+            report = json.loads(path.read_text()) if path.exists() else {}
+        if not report or ended.code > 1:
+            cause = report.get("incomplete") or ended.errors
+            raise BnauditError(f"bnaudit {arguments[0]} exits {ended.code}: {cause}")
+        results = [result for result in report["results"] if not result["control"]]
+        judged = [r for r in results if r["verdict"] in ("ok", "degraded", "destroying")]
         found = report["environment"]
         names = [f"{key} {found[key]}" for key in ("device", "gpu", "cudnn") if key in found]
-        phases = report.get("seconds", {})
-        times = [result.get("time_us", 0) for result in report["results"] if not result["control"]]
-        return Audit(seconds, phases, judged, peak, ", ".join(names), sum(times) / 1e6)
+        return Audit(
+            seconds=ended.seconds,
+            phases=report.get("seconds", {}),
+            results=len(judged),
+            peak=ended.peak,
+            environment=", ".join(names),
+            mode_seconds=sum(result["time_us"] for result in judged) / 1e6,
+            findings={
+                (result["case"], result["mode"]): (result["verdict"], result["outputs"])
+                for result in judged
+                if result.get("deterministic")
+            },
+        )
 
     def audit_config(self, config: dict[str, object], *arguments: str) -> Audit:
         with tempfile.TemporaryDirectory() as folder:

@@ -151,7 +151,9 @@ step_tests() {
     done >"$REPORTS/tests.txt"
     return $status
 }
-step_speed() { python3 benches/speed.py --bnaudit "$BNAUDIT_BIN" --out "$REPORTS/speed.md"; }
+step_speed() {
+    python3 benches/speed.py --bnaudit "$BNAUDIT_BIN" --cudnn "$CUDNN_PATH" --other-cudnn "$OLD_CUDNN" --out "$REPORTS/speed.md"
+}
 
 if [ $# -eq 0 ] || [ "$1" = build ]; then
     build || exit

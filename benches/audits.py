@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from program import Audit, Bnaudit, BnauditError, watch
 from table import MIB, Row, at_most
@@ -21,12 +22,19 @@ def summary(audit: Audit) -> str:
     return f"{audit.results} results, peak {audit.peak // MIB} MiB; {phases}; {audit.environment}"
 
 
-def changed(what: str, audit: Audit, against: Audit) -> Row:
-    """A mode whose repeats differ has no one result, and is left out."""
-    shared = audit.findings.keys() & against.findings.keys()
-    count = sum(audit.findings[key] != against.findings[key] for key in shared)
-    outcome, detail = "missed" if count else "met", f"of {len(shared)} that repeat their bits"
-    return Row(f"verdicts or errors changed by {what}", str(count), "none", outcome, detail)
+def differs(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """A mode whose repeats differ has no one error, but it must be judged on both sides."""
+    if False in (one.get("deterministic"), other.get("deterministic")):
+        return "time_us" not in one or "time_us" not in other
+    return any(one.get(key) != other.get(key) for key in ("verdict", "outputs"))
+
+
+def changed(what: str, audit: Audit, against: Audit, is_part: bool = False) -> Row:
+    keys = audit.by_key.keys() | (() if is_part else against.by_key.keys())
+    unlike = [k for k in keys if differs(audit.by_key.get(k, {}), against.by_key.get(k, {}))]
+    detail = f"of {len(keys)} results" + "".join(f"; {m} on {c}" for c, m in sorted(unlike)[:3])
+    outcome = "missed" if unlike else "met"
+    return Row(f"verdicts or errors changed by {what}", str(len(unlike)), "none", outcome, detail)
 
 
 @dataclass(frozen=True)
@@ -79,7 +87,7 @@ class Audits:
         yield at_most(what, warm.seconds, 30, " s", f"{summary(warm)}; {detail}")
         peak = max(cold.peak, warm.peak) / MIB / 1024
         yield at_most("peak memory of `resnet50`", peak, 16, " GiB", "with its workers")
-        yield changed("`--scope default`", picks, cold)
+        yield changed("`--scope default`", picks, cold, is_part=True)
         yield changed("warm caches", warm, cold)
 
     def default(self) -> Iterator[Row]:

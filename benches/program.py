@@ -5,22 +5,26 @@ import json
 import subprocess
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 # Seconds between two looks at the memory.
 SAMPLE = 0.05
 
 
-def children_of(pid: int) -> list[int]:
-    children = []
+def descendants_of(pid: int) -> list[int]:
+    children = defaultdict(list)
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
             fields = stat.read_text().rpartition(")")[2].split()
-            if int(fields[1]) == pid:
-                children.append(int(stat.parent.name))
-    return children
+            children[int(fields[1])].append(int(stat.parent.name))
+    found = children[pid]
+    for child in found:
+        found += children[child]
+    return found
 
 
 def resident(pid: int, keys: tuple[str, ...]) -> int:
@@ -46,7 +50,7 @@ def watch(command: list[str]) -> Ended:
         start, peak = time.perf_counter(), 0
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
         while process.poll() is None:
-            parent, workers = process.pid, children_of(process.pid)
+            parent, workers = process.pid, descendants_of(process.pid)
             own = sum(resident(worker, ("RssAnon", "RssShmem")) for worker in workers)
             peak = max(peak, resident(parent, ("RssAnon",)) + own)
             time.sleep(SAMPLE)
@@ -72,8 +76,8 @@ class Audit:
     environment: str
     # The time of one call of each mode on each case, added up.
     mode_seconds: float
-    # The verdict and errors of each case and mode whose repeats agree.
-    findings: dict[tuple[str, str], object]
+    # By case and mode.
+    by_key: dict[tuple[str, str], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -120,11 +124,7 @@ class Bnaudit:
             peak=ended.peak,
             environment=", ".join(names),
             mode_seconds=sum(result["time_us"] for result in judged) / 1e6,
-            findings={
-                (result["case"], result["mode"]): (result["verdict"], result["outputs"])
-                for result in judged
-                if result.get("deterministic")
-            },
+            by_key={(result["case"], result["mode"]): result for result in results},
         )
 
     def audit_config(self, config: dict[str, object], *arguments: str) -> Audit:

@@ -1,6 +1,6 @@
 // What the custom kernels share. It comes after storage.cuh, and before the op's own file.
 //
-// Each kernel takes one struct `Args` of 64-bit fields, which src/backends/custom/ fills in order.
+// Each kernel takes one struct `Args` of 64-bit fields, which src/backends/native/custom/ fills in order.
 // V is the number of elements in one load: 16 bytes of them, or 1 where alignment forbids that.
 
 using namespace bnaudit;

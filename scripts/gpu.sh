@@ -10,7 +10,7 @@
 # seconds that one command may take.
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit
-STEPS=(default engines huge custom explore attention gate reruns pytorch pytorch_reruns functions counts capture impact resnet50 models transformers incidents incidents_pytorch full real errata sanitizers tests speed)
+STEPS=(default engines huge custom explore attention gate reruns pytorch pytorch_reruns functions counts capture impact resnet50 models transformers incidents incidents_pytorch full real errata sanitizers tests speed speed_gate)
 BIN=$PWD/target/gpu
 REPORTS=${REPORTS:-reports}
 export BNAUDIT_BIN=$BIN/bnaudit PYTHONUNBUFFERED=1
@@ -151,9 +151,13 @@ step_tests() {
     done >"$REPORTS/tests.txt"
     return $status
 }
-step_speed() {
-    python3 benches/speed.py --bnaudit "$BNAUDIT_BIN" --cudnn "$CUDNN_PATH" --other-cudnn "$OLD_CUDNN" --out "$REPORTS/speed.md"
+benchmark() {
+    local name=$1
+    shift
+    python3 benches/speed.py --cudnn "$CUDNN_PATH" --other-cudnn "$OLD_CUDNN" --out "$REPORTS/$name.md" --rows "$@"
 }
+step_speed() { benchmark speed cpu resnet50 default scaling memory; }
+step_speed_gate() { benchmark speed-gate gate; }
 
 if [ $# -eq 0 ] || [ "$1" = build ]; then
     build || exit

@@ -1,10 +1,9 @@
 """One training step of a real model, with random weights and data.
 
-    bnaudit capture --out job.toml -- python scripts/models.py step resnet50
     python scripts/models.py record r2plus1d --folder tensors --ops batchnorm
     python scripts/models.py suite resnet50 > configs/resnet50.toml
 
-`step` and `record` use a GPU if there is one. `suite` needs none: it only follows shapes.
+`record` uses a GPU if there is one. `suite` needs none: it only follows shapes.
 """
 
 from __future__ import annotations
@@ -146,24 +145,19 @@ def is_default(key: str, value: object) -> bool:
 def main() -> None:
     raw = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=raw)
-    parser.add_argument("action", choices=["step", "record", "suite"])
+    parser.add_argument("action", choices=["record", "suite"])
     parser.add_argument("model", choices=MODELS)
-    parser.add_argument("--batch", type=int, help="in place of the suite's batch size")
     parser.add_argument("--folder", default="tensors", help="for the bundles of `record`")
     parser.add_argument("--ops", nargs="+", default=list(bnaudit_hook.MODULES), help="to record")
-    parser.add_argument("--gib", type=int, default=16, help="the size limit of `record`")
     args = parser.parse_args()
     model = MODELS[args.model]
-    shape = (args.batch or model.shape[0], *model.shape[1:])
     hardware = "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(1)
     with torch.device("meta" if args.action == "suite" else hardware):
         network = model.build()
-        if args.action == "step":
-            step(network, shape)
-        elif args.action == "record":
-            with bnaudit_hook.record(network, args.folder, limit=args.gib << 30, ops=args.ops):
-                step(network, shape)
+        if args.action == "record":
+            with bnaudit_hook.record(network, args.folder, limit=16 << 30, ops=args.ops):
+                step(network, model.shape)
         else:
             with bnaudit_hook.record(network, None, limit=0, ops=model.axes) as recording:
                 step(network, model.shape)

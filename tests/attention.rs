@@ -2,30 +2,17 @@
 
 mod common;
 
-use common::{Folder, Ran, repo, results};
+use common::{Folder, list, repo, results};
 use serde_json::{Value, json};
 
-fn list(value: &Value) -> &[Value] {
-    value.as_array().unwrap()
-}
-
 fn check(data: &str, code: i32) -> Value {
-    let (folder, files) = (Folder::new(), std::fs::read_dir(repo(data)).unwrap());
-    let paths = files.map(|entry| entry.unwrap().path());
-    let bundles = paths.filter(|path| path.extension().unwrap() == "safetensors");
-    Ran::of(folder.command("check --out r.json").args(bundles).output().unwrap()).exits(code);
-    folder.json("r.json")
+    let (ran, report) = common::check(&Folder::new(), data);
+    ran.exits(code);
+    report
 }
 
-/// A golden bundle with its header changed.
 fn edited(name: &str, edit: impl FnOnce(&mut Value)) -> Vec<u8> {
-    let path = repo(&format!("tests/data/golden-attention/attention-{name}.safetensors"));
-    let bytes = std::fs::read(path).unwrap();
-    let end = 8 + u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize;
-    let mut header = serde_json::from_slice(&bytes[8..end]).unwrap();
-    edit(&mut header);
-    let header = header.to_string();
-    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &bytes[end..]].concat()
+    common::edited(&format!("golden-attention/attention-{name}"), edit)
 }
 
 #[test]

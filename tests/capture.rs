@@ -4,18 +4,13 @@ mod common;
 
 use std::process::Command;
 
-use common::{Folder, Ran, repo, results};
+use common::{Folder, Ran, python, repo, results};
 use serde_json::{Value, json};
 
 const AWKWARD: &str = "tests/jobs/awkward.py";
 const SMALL_JOB: &str = "import torch\nnorm = torch.nn.LayerNorm(64)\n\
     optimiser = torch.optim.SGD(norm.parameters(), 0.1)\n\
     def step(rows=4):\n    norm(torch.randn(rows, 64)).square().sum().backward()\n    optimiser.step()\n";
-
-fn python(version: &str) -> String {
-    let name = format!("BNAUDIT_TORCH_{version}");
-    format!("{}/bin/python", std::env::var(&name).expect(&name))
-}
 
 fn awkward(version: &str, arguments: &str) -> String {
     format!("{} {} {arguments}", python(version), repo(AWKWARD).display())

@@ -2,27 +2,8 @@
 
 mod common;
 
-use common::{Folder, Ran, repo, results};
+use common::{Folder, check, edited, repo, results};
 use serde_json::{Value, json};
-
-fn check(folder: &Folder, data: &str) -> (Ran, Value) {
-    let files = std::fs::read_dir(repo(data)).unwrap().map(|entry| entry.unwrap().path());
-    let bundles = files.filter(|path| path.extension().unwrap() == "safetensors");
-    (
-        Ran::of(folder.command("check --out r.json").args(bundles).output().unwrap()),
-        folder.json("r.json"),
-    )
-}
-
-/// A bundle of `tests/data` with its header changed.
-fn edited(name: &str, edit: impl FnOnce(&mut Value)) -> Vec<u8> {
-    let bytes = std::fs::read(repo(&format!("tests/data/{name}.safetensors"))).unwrap();
-    let end = 8 + u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize;
-    let mut header = serde_json::from_slice(&bytes[8..end]).unwrap();
-    edit(&mut header);
-    let header = header.to_string();
-    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &bytes[end..]].concat()
-}
 
 /// A bundle of f32 tensors that each repeat one value.
 fn constants(metadata: Value, tensors: &[(&str, &[usize], f32)]) -> Vec<u8> {

@@ -24,10 +24,6 @@ fn errata(results: &[Value], flags: &str) -> (Ran, Vec<Value>) {
     (ran.says("PyTorch's own rules"), rules)
 }
 
-fn timed(result: Value, time_us: f64) -> Value {
-    with(result, json!({ "time_us": time_us }))
-}
-
 #[test]
 fn a_flagged_engine_is_blocked_at_a_stated_cost() {
     let results =

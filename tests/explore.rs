@@ -2,12 +2,8 @@
 
 mod common;
 
-use common::{Folder, results};
+use common::{Folder, list, results};
 use serde_json::Value;
-
-fn list(value: &Value) -> &[Value] {
-    value.as_array().unwrap()
-}
 
 fn explore(folder: &Folder, arguments: &str) -> Value {
     folder.run(&format!("explore {arguments} --out found.json")).exits(0);

@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::{Folder, Ran, repo};
+use common::{Folder, Ran, python, repo};
 use serde_json::{Value, json};
 
 /// A job that leaves the record of one routed call, as the code in a Python process would. `$value`
@@ -147,11 +147,6 @@ fn a_job_s_text_stays_text_and_its_folders_stay_out_of_files() {
         assert!(!written.contains(folder.root().to_str().unwrap()), "{written}");
         assert!(file == "i.json" || !written.contains("<img") && written.contains("&lt;img"));
     }
-}
-
-fn python(version: &str) -> String {
-    let name = format!("BNAUDIT_TORCH_{version}");
-    format!("{}/bin/python", std::env::var(&name).expect(&name))
 }
 
 fn on_pytorch(folder: &Folder, flags: &str, version: &str, job: &str) -> Ran {

@@ -2,16 +2,10 @@
 
 mod common;
 
-use common::{Folder, Ran, repo, results};
+use common::{Folder, Ran, release, repo, results};
 use serde_json::Value;
 
 const SOFTMAX: &str = "[[softmax]]\nshapes = [[4, 50]]\ndtypes = 'f32'\ninputs = 'normal'\n";
-
-/// The environment that holds a release, such as `2_11`.
-fn release(version: &str) -> String {
-    let name = format!("BNAUDIT_TORCH_{version}");
-    std::env::var(&name).expect(&name)
-}
 
 fn on_cpu(folder: &Folder, arguments: &str) -> Ran {
     folder.run(&format!("{arguments} --device cpu --python {}", release("2_11")))

@@ -57,10 +57,6 @@ fn on(keys: &str, result: Value) -> Value {
     with(result, json!({ "case": format!("{CASE},{keys}") }))
 }
 
-fn timed(result: Value, time_us: f64) -> Value {
-    with(result, json!({ "time_us": time_us }))
-}
-
 #[test]
 fn every_stored_report_fits_one_screen() {
     for entry in std::fs::read_dir(repo("reports")).unwrap() {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::backends::NO_NEW_WORKER;
 use crate::config::Entry;
 use crate::judge::{Arithmetic, OutputResult, Verdict};
 use crate::report::ModeResult;
@@ -33,7 +34,8 @@ impl Audited {
             Failure::Crashed(_) => Verdict::Crashed,
             _ => Verdict::Skipped,
         };
-        self.lacked_memory |= matches!(failure, Failure::NoMemory(_));
+        self.lacked_memory |=
+            matches!(failure, Failure::NoMemory(_)) || failure.reason().starts_with(NO_NEW_WORKER);
         self.results.push(ModeResult {
             verdict,
             reason: Some(text::without_paths(failure.reason())),

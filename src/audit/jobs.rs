@@ -11,7 +11,7 @@ const LEAST_GPU_BYTES: u64 = 4 << 30;
 const IDLE_WORKER_BYTES: u64 = 1 << 30;
 /// Cases in progress, over both sides of a gate. Each further worker takes time to start and memory,
 /// and slows the GPU's change between workers. That pays as far as they compile.
-const MOST_WITH_FEW_MODES: usize = 6;
+const MOST_WITH_FEW_MODES: usize = 8;
 const MOST_WITH_PLANS: usize = 10;
 const MOST_WITH_A_COMPILER: usize = 16;
 

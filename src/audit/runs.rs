@@ -201,7 +201,10 @@ impl<'a> CaseRuns<'a> {
                 taken.extend(self.add_run(mode, Access::Exclusive, record, judged, blank)?);
             }
             record.time_us = record.time_us.or(times::typical(taken));
-            if let Some((time_us, run)) = record.time_us.zip(record.runs.last()) {
+            // The time of an only run may include loading the kernels.
+            let is_warm = repeats > 1 || mode.is_timed_apart;
+            if let Some((time_us, run)) = record.time_us.zip(record.runs.last()).filter(|_| is_warm)
+            {
                 self.times.note(mode, &run.0, time_us);
             }
         }

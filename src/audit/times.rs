@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use crate::case::Case;
 use crate::worker::{Mode, Run};
 
-/// A disturbance adds microseconds, so a mode that takes this many is timed by one run.
-pub const LONG_US: f64 = 1000.0;
+/// A disturbance adds a few milliseconds at most, so a mode that takes this long is timed only once.
+pub const LONG_US: f64 = 20_000.0;
 
 #[derive(Default)]
 pub struct Times {

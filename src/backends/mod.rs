@@ -10,7 +10,7 @@ use std::process::Command;
 use native::Native;
 use native::user::UserKernel;
 use python::{Python, UserFunction};
-pub use session::{Session, Stop};
+pub use session::{NO_NEW_WORKER, Session, Stop};
 
 use crate::case::Case;
 use crate::error::Result;

@@ -37,7 +37,7 @@ Examples:
 
 Exit codes: 0 clean, 1 a finding or regression, 2 bad input, 3 incomplete.";
 
-/// Finds the GPU modes of batchnorm, convolution, softmax and dropout that destroy accuracy
+/// Finds the GPU kernels that destroy accuracy, and says what to run instead
 #[derive(Parser)]
 #[command(name = "bnaudit", version, after_help = EXAMPLES)]
 struct Cli {

@@ -14,7 +14,7 @@ pub struct PolicyArgs {
     #[arg(long, value_name = "LEVEL", ignore_case = true)]
     fail_on: Option<FailOn>,
 
-    /// Which modes may fail: all, frameworks' default picks, or those that an imported job used
+    /// Which modes may fail: all, frameworks' default picks, or those that a captured job used
     /// [default: the --scope, or all]
     #[arg(long, value_name = "SCOPE", ignore_case = true)]
     fail_scope: Option<Scope>,

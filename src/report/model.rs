@@ -183,7 +183,7 @@ pub struct ModeResult {
     /// Whether the config or `--modes` names this mode without a wildcard.
     #[serde(default, skip_serializing_if = "is_default")]
     pub named: bool,
-    /// The median time of one call in microseconds, by GPU events where there is a GPU.
+    /// The typical time of one call in microseconds, by GPU events where there is a GPU.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_us: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -101,3 +101,37 @@ pub const CONTROLS: usize = 17;
 pub fn results(report: &Value) -> Vec<&Value> {
     report["results"].as_array().unwrap().iter().filter(|r| r["control"] == false).collect()
 }
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap()
+}
+
+/// The environment that holds a release, such as `2_11`.
+pub fn release(version: &str) -> String {
+    let name = format!("BNAUDIT_TORCH_{version}");
+    std::env::var(&name).expect(&name)
+}
+
+pub fn python(version: &str) -> String {
+    format!("{}/bin/python", release(version))
+}
+
+/// Checks every bundle in a folder of the repository.
+pub fn check(folder: &Folder, data: &str) -> (Ran, Value) {
+    let files = std::fs::read_dir(repo(data)).unwrap().map(|entry| entry.unwrap().path());
+    let bundles = files.filter(|path| path.extension().unwrap() == "safetensors");
+    (
+        Ran::of(folder.command("check --out r.json").args(bundles).output().unwrap()),
+        folder.json("r.json"),
+    )
+}
+
+/// A bundle of `tests/data` with its header changed.
+pub fn edited(name: &str, edit: impl FnOnce(&mut Value)) -> Vec<u8> {
+    let bytes = std::fs::read(repo(&format!("tests/data/{name}.safetensors"))).unwrap();
+    let end = 8 + u64::from_le_bytes(bytes[..8].try_into().unwrap()) as usize;
+    let mut header = serde_json::from_slice(&bytes[8..end]).unwrap();
+    edit(&mut header);
+    let header = header.to_string();
+    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &bytes[end..]].concat()
+}

@@ -53,3 +53,7 @@ pub fn report(results: &[Value]) -> Value {
     });
     json!({ "schema": 1, "complete": true, "environment": environment, "results": results })
 }
+
+pub fn timed(result: Value, time_us: f64) -> Value {
+    with(result, json!({ "time_us": time_us }))
+}

@@ -1,12 +1,16 @@
 //! Compiled kernels and plans on disk. Whatever goes wrong here costs only a compilation.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
 
 use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::xxh3_128;
+
+/// For another process's compilation, since that process may be stopped.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 /// A folder of files that are named by the hash of their key, and start with a checksum.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +28,9 @@ impl Cache {
         key: &str,
         make: impl FnOnce() -> Result<Vec<u8>, String>,
     ) -> Result<Vec<u8>, String> {
+        if let Some(bytes) = self.get(key) {
+            return Ok(bytes);
+        }
         let _turn = self.wait_for_turn(key);
         self.get(key).map_or_else(|| make().inspect(|made| self.put(key, made)), Ok)
     }
@@ -33,7 +40,13 @@ impl Cache {
         let folder = self.0.as_ref()?;
         fs::create_dir_all(folder).ok()?;
         let file = File::create(folder.join(file_name(key) + ".lock")).ok()?;
-        file.lock().ok().map(|()| file)
+        let start = Instant::now();
+        while matches!(file.try_lock(), Err(TryLockError::WouldBlock))
+            && start.elapsed() < LONGEST_WAIT
+        {
+            thread::sleep(Duration::from_millis(10));
+        }
+        Some(file)
     }
 
     pub fn get(&self, key: &str) -> Option<Vec<u8>> {
@@ -96,7 +109,7 @@ mod tests {
         let mut fresh = ["one", "two", "three", "four"];
         let got = crate::threads::on_each(&mut fresh, &|fresh| {
             let slowly = || {
-                std::thread::sleep(std::time::Duration::from_millis(20));
+                thread::sleep(Duration::from_millis(20));
                 Ok(fresh.as_bytes().to_vec())
             };
             cache.get_or_make("a", slowly).unwrap()

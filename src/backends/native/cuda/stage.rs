@@ -34,6 +34,8 @@ pub struct Stage<'a> {
     launches: Cell<Option<u64>>,
     refused: RefCell<Vec<(String, String)>>,
     overflow_flag: Cell<Option<bool>>,
+    /// The latest run's digests of the outputs, if they were taken without waiting for all streams.
+    early_digests: RefCell<Option<Vec<u64>>>,
 }
 
 impl<'a> Stage<'a> {
@@ -68,6 +70,7 @@ impl<'a> Stage<'a> {
             launches: Cell::default(),
             refused: RefCell::default(),
             overflow_flag: Cell::default(),
+            early_digests: RefCell::default(),
         };
         stage.upload()?;
         let spans: Vec<Span> = stage.inputs.iter().map(|input| input.1.data).collect();
@@ -207,6 +210,7 @@ impl<'a> Stage<'a> {
         let (inputs, rest) = digests.split_at(self.inputs.len());
         let (outputs, bands) = rest.split_at(self.outputs.len());
 
+        self.early_digests.replace((!self.is_timed.get()).then(|| outputs.to_vec()));
         let mut faults = Vec::new();
         for ((input, now), before) in self.inputs.iter().zip(inputs).zip(&self.input_digests) {
             if now != before {
@@ -229,6 +233,13 @@ impl<'a> Stage<'a> {
 
     /// Copies the outputs to the host, in the order of `Case::output_slots`.
     pub fn download(&self, into: &mut [&mut [u8]]) -> Attempt {
+        // Their verdict will serve every run with that digest, so it must be theirs.
+        if let Some(early) = self.early_digests.take() {
+            let spans: Vec<Span> = self.outputs.iter().map(|output| output.1.data).collect();
+            if self.harness.digester.digests(&spans, true)? != early {
+                return Err(Failure::Crashed("it still wrote when its stream had ended".into()));
+            }
+        }
         let mut pairs = self.outputs.iter().zip(into);
         pairs.try_for_each(|(output, into)| self.gpu.download(output.1.data.address, into))
     }

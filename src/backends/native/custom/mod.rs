@@ -58,7 +58,6 @@ fn modes_of(case: &Case) -> &'static [(&'static str, Runner)] {
         (Problem::Conv(_), _) => &[("custom/tiled", conv::tiled)],
         (Problem::Softmax(_), _) => &[("custom/online", softmax::online)],
         (Problem::Dropout(_), _) => &[("custom/philox", dropout::philox)],
-        #[allow(unreachable_patterns)]
         _ => &[],
     }
 }

@@ -4,13 +4,14 @@
 //! and cuDNN compiles with it too. In a worker, a kernel's code would depend on the cases before.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
 use super::compile::Compiler;
 use super::locate;
+use crate::system::own_program;
 
 #[derive(Serialize, Deserialize)]
 pub struct Task {
@@ -26,10 +27,9 @@ impl Task {
         Compiler::new(locate::open(&self.near)?.0)?.compile(&self.source, &self.options)
     }
 
-    /// `program` is bnaudit.
-    pub fn run_in(&self, program: &Path) -> Result<Vec<u8>, String> {
+    pub fn run_apart(&self) -> Result<Vec<u8>, String> {
         let run = || {
-            let mut command = Command::new(program);
+            let mut command = Command::new(own_program());
             // With a GPU in sight, NVRTC would start the driver for its cache.
             command.arg("compiler").env("CUDA_VISIBLE_DEVICES", "");
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

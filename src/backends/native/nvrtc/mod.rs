@@ -12,7 +12,6 @@ use compile::Compiler;
 
 use super::cache::Cache;
 use super::cuda::{Gpu, Module};
-use crate::system::own_program;
 use crate::worker::{Attempt, Failure};
 
 /// Spelt out, so that the arithmetic does not depend on NVRTC's defaults.
@@ -23,8 +22,8 @@ const ARITHMETIC: [&str; 4] = ["--fmad=true", "--ftz=false", "--prec-div=true", 
 pub struct Nvrtc {
     /// Where it was looked for first.
     near: Vec<PathBuf>,
-    /// The program that compiles. Unit tests have none.
-    program: Option<PathBuf>,
+    /// False in unit tests, whose program is not bnaudit.
+    compiles_apart: bool,
     version: (i32, i32),
     /// The compute capabilities that it compiles for, as 10 · major + minor.
     architectures: Vec<i32>,
@@ -40,10 +39,10 @@ impl Nvrtc {
         let compiler = Compiler::new(library).map_err(Failure::Broken)?;
         let (version, architectures) = compiler.describe().map_err(Failure::Broken)?;
         let headers = folder.map(|folder| folder.join("../include")).filter(|path| path.is_dir());
-        let (near, program) = (near.to_vec(), Some(own_program()));
+        let (near, compiles_apart) = (near.to_vec(), true);
         Ok(Self {
             near,
-            program,
+            compiles_apart,
             version,
             architectures,
             headers,
@@ -59,7 +58,8 @@ impl Nvrtc {
     pub fn compile_own(&self, source: &str, capability: (i32, i32)) -> Result<Vec<u8>, String> {
         let mut options = vec![self.target(capability)?, "--std=c++17".into()];
         options.extend(ARITHMETIC.map(String::from));
-        let key = [&self.version(), &options.join(" "), source].join("\n");
+        // Entries without the first word were compiled beside cuDNN, and may have its options.
+        let key = ["apart", &self.version(), &options.join(" "), source].join("\n");
         self.cache.get_or_make(&key, || self.compile(source, options))
     }
 
@@ -83,7 +83,7 @@ impl Nvrtc {
 
     fn compile(&self, source: &str, options: Vec<String>) -> Result<Vec<u8>, String> {
         let task = Task { near: self.near.clone(), source: source.to_owned(), options };
-        self.program.as_ref().map_or_else(|| task.run_here(), |program| task.run_in(program))
+        if self.compiles_apart { task.run_apart() } else { task.run_here() }
     }
 
     /// Loads what this NVRTC compiled into the GPU's context.
@@ -128,7 +128,7 @@ impl Nvrtc {
     pub fn from_wheels() -> Self {
         let wheels = std::env::var_os("BNAUDIT_WHEELS").expect("BNAUDIT_WHEELS names the wheels");
         let near = super::cudnn::Installation::at(wheels.as_ref()).unwrap().neighbours();
-        Self { cache: Cache::default(), program: None, ..Self::load(&near).unwrap() }
+        Self { cache: Cache::default(), compiles_apart: false, ..Self::load(&near).unwrap() }
     }
 }
 
@@ -150,7 +150,7 @@ mod tests {
         let wheels = std::env::var_os("BNAUDIT_WHEELS_NVRTC11").expect("BNAUDIT_WHEELS_NVRTC11");
         let nvrtc = Nvrtc::load(&[PathBuf::from(wheels).join("nvidia/cuda_nvrtc/lib")]).unwrap();
         assert_eq!(nvrtc.version(), "11.8");
-        let nvrtc = Nvrtc { program: None, ..nvrtc };
+        let nvrtc = Nvrtc { compiles_apart: false, ..nvrtc };
         let source = "extern \"C\" __global__ void one(float* y) { *y = 1; }";
         let compile = |capability| nvrtc.compile_foreign(source, &[], capability);
         assert!(compile((7, 0)).unwrap().starts_with(b"\x7fELF"));

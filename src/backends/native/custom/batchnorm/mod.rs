@@ -5,7 +5,6 @@ mod sync;
 mod tiling;
 
 #[cfg(test)]
-#[cfg(test)]
 pub use launcher::variants;
 use launcher::{Addresses, Launcher, Phase, Work};
 pub use sync::{sync_sums, sync_welford};

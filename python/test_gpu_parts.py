@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-import pytest
+from types import SimpleNamespace
 
+import pytest
+import torch
+
+from bnaudit import timing
 from bnaudit.failures import HELD_KERNEL_REFUSALS, REFUSALS, failure_of
-from bnaudit.kernels import short_name
+from bnaudit.kernels import MARKER, Trace, short_name
 from bnaudit.poison import free_blocks
 
 
@@ -30,6 +34,38 @@ from bnaudit.poison import free_blocks
 )
 def test_short_names(signature: str, name: str) -> None:
     assert short_name(signature) == name
+
+
+def test_only_whole_traces_of_the_same_work_have_the_same_launches() -> None:
+    def launches(*names):
+        def event(number, name):
+            return SimpleNamespace(
+                correlation_id=lambda: number,
+                name=lambda: name,
+                device_type=lambda: SimpleNamespace(name="CUDA"),
+            )
+
+        trace = Trace(torch.device("cuda"))
+        trace.read([event(*numbered) for numbered in enumerate([MARKER, *names])])
+        return trace.launches
+
+    works = [["f<64>"], ["f<128>"], ["f<64>", "f<64>"], ["Memcpy DtoD", "f<64>"], ["f<64>"]]
+    hashes = [launches(*work, MARKER) for work in works]
+    assert len(set(hashes)) == 4 and hashes[0] == hashes[-1]
+    assert launches("f<64>") is None
+
+
+@pytest.mark.parametrize(("queueing_us", "runs"), [(500, 2), (1500, 3)])
+def test_a_step_that_was_queued_too_late_is_timed_again(monkeypatch, queueing_us, runs) -> None:
+    holds = []
+
+    def on_gpu(_step, hold_us):
+        holds.append(hold_us)
+        return timing.Timed(20 + max(queueing_us - hold_us, 0), queueing_us > hold_us)
+
+    monkeypatch.setattr(timing, "on_gpu", on_gpu)
+    assert timing.Timer(torch.device("cuda")).time(lambda: None) == 20
+    assert len(holds) == runs
 
 
 def test_every_free_block_is_requested_from_its_own_pool() -> None:

@@ -45,7 +45,7 @@ class Backend:
         # Damage that `prepare` saw is reported with the mode's next run.
         self.prepared: dict[str, list[Run]] = {}
         # By mode and problem.
-        self.kernels: dict[tuple[str, str], list[str]] = {}
+        self.traces: dict[tuple[str, str], Trace] = {}
         # The profiler's first start takes seconds, which must not keep other workers off the GPU.
         with Trace(device).recording():
             pass
@@ -117,18 +117,21 @@ class Backend:
 
     def run(self, mode: Mode) -> dict[str, Any]:
         stage, key, runs = self.stage(), self.key(mode), []
-        if key not in self.kernels:
+        if key not in self.traces:
             for _ in range(TRACE_ATTEMPTS):
                 trace = Trace(self.device)
                 runs.append(stage.run(mode, trace=trace))
                 if not trace.lost_kernels:
                     break
-            self.kernels[key] = trace.names
+            self.traces[key] = trace
         else:
             runs.append(stage.run(mode))
         runs = self.prepared.pop(mode.name, []) + runs
+        # A trace shows no grids. cuDNN's knobs change those of a convolution, and so may a user.
+        has_fixed_grids = mode.is_builtin and not mode.is_compiled and self.case.op != "conv"
         return {
-            "kernels": self.kernels[key],
+            "kernels": self.traces[key].names,
+            "launches": self.traces[key].launches if has_fixed_grids else None,
             "faults": list(dict.fromkeys(fault for run in runs for fault in run.faults)),
             "refused": runs[-1].refused,
         }

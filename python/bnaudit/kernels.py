@@ -51,6 +51,8 @@ class Trace:
         self.is_on_gpu = device.type == "cuda"
         self.names: list[str] = []
         self.lost_kernels = False
+        # A hash of every kernel and copy on the GPU, by its full name.
+        self.launches: int | None = None
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -93,6 +95,7 @@ class Trace:
         if self.is_on_gpu:
             launched = [event.name() for event in events if event.device_type().name == "CUDA"]
             self.lost_kernels = sum(MARKER in name for name in launched) < 2
+            self.launches = None if self.lost_kernels else hash(tuple(launched)) % 2**64
             names = [short_name(name) for name in launched if not GPU_NOISE.search(name)]
         else:
             called = [event.name() for event in events if event.name().startswith(LIBRARIES)]

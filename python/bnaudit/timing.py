@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 
@@ -39,17 +39,28 @@ class Timer:
         """The microseconds of the steps that `start` gives. A disturbance can only add to them."""
         if self.device.type != "cuda":
             return on_host(start())[1]
-        return min(self.on_gpu(start()) for _ in range(TIMED_RUNS))
+        runs = [on_gpu(start(), self.hold_us) for _ in range(TIMED_RUNS)]
+        if all(run.is_late for run in runs) and self.hold_us < LONGEST_HOLD_US:
+            runs.append(on_gpu(start(), LONGEST_HOLD_US))
+        return min(run.time_us for run in runs)
 
-    def on_gpu(self, step: Callable[[], object]) -> float:
-        """The GPU spins while the step is queued, so that launches are not counted."""
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        hold_gpu(self.hold_us)
-        start.record()
-        step()
-        end.record()
-        torch.cuda.synchronize()
-        return float(start.elapsed_time(end)) * 1000
+
+class Timed(NamedTuple):
+    time_us: float
+    # The hold ended before the step was queued, as it does on a busy host.
+    is_late: bool
+
+
+def on_gpu(step: Callable[[], object], hold_us: float) -> Timed:
+    """The GPU spins while the step is queued, so that launches are not counted."""
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    hold_gpu(hold_us)
+    start.record()
+    step()
+    end.record()
+    is_late = start.query()
+    torch.cuda.synchronize()
+    return Timed(float(start.elapsed_time(end)) * 1000, is_late)
 
 
 def on_host(step: Callable[[], T]) -> tuple[T, float]:

@@ -28,7 +28,7 @@ pub fn private_memory(process: u32) -> Option<u64> {
     kibibytes(&format!("/proc/{process}/status"), "RssAnon:")
 }
 
-/// glibc keeps what a compiler has freed, which is hundreds of megabytes in each worker.
+/// glibc would keep what a compiler has freed, in each worker.
 pub fn return_freed_memory() {
     #[cfg(target_env = "gnu")]
     {

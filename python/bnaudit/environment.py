@@ -23,7 +23,7 @@ LIBRARIES = ("libcudnn", "libcuda.so", "libcublasLt", "libnvrtc", "libtorch")
 # Many workers share the cores, and on a GPU the CPU only launches and copies.
 GPU_WORKER_THREADS = 2
 # New objects between two garbage collections. Importing and compiling make millions that live on,
-# and with Python's own threshold much of their time goes into looking at those.
+# and with Python's own threshold some of their time goes into looking at those.
 COLLECTION_THRESHOLD = 200_000
 # Deterministic algorithms refuse cuBLAS without this variable.
 FIXED_WORKSPACE = ("CUBLAS_WORKSPACE_CONFIG", ":4096:8")

@@ -1,9 +1,8 @@
 //! Takes the cases through reference and modes, in several threads at once.
 //!
 //! cuDNN compiles the kernels of some engines as it builds their plans, and that takes far longer
-//! than running them. So each thread has workers of its own, and
-//! an equal share of the memory. A case that does not fit beside the others, or in which a mode
-//! crashes, runs alone at the end.
+//! than running them. So each thread has workers of its own, and an equal share of the memory. A
+//! case that does not fit beside the others, or in which a mode crashes, runs alone at the end.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};

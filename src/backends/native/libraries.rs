@@ -29,6 +29,16 @@ pub fn mapped_files() -> BTreeSet<PathBuf> {
     maps.lines().filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..]))).collect()
 }
 
+/// Those whose name has one of these starts.
+pub fn mapped_libraries(starts: &[&str]) -> BTreeSet<PathBuf> {
+    let mut files = mapped_files();
+    files.retain(|path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        starts.iter().any(|start| name.starts_with(start))
+    });
+    files
+}
+
 /// The hash that the linker left in a program or library.
 pub fn build_id(path: &Path) -> Option<String> {
     let file = object::ReadCache::new(fs::File::open(path).ok()?);

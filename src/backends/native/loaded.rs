@@ -61,11 +61,7 @@ impl Loaded {
     }
 
     pub fn describe(&self) -> Description {
-        let mut files = libraries::mapped_files();
-        files.retain(|path| {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            LIBRARIES.iter().any(|start| name.starts_with(start))
-        });
+        let files = libraries::mapped_libraries(&LIBRARIES);
         let mut description = Description { files, ..self.description.clone() };
         if let Some(Err(mixed)) =
             self.installation.as_ref().map(|it| it.check_alone(&description.files))
@@ -73,6 +69,11 @@ impl Loaded {
             description.components.insert("cudnn".into(), Err(mixed));
         }
         description
+    }
+
+    /// Absent for a mode that runs on the host, or whose back end is not loaded.
+    pub fn backend_of(&mut self, mode: &str) -> Option<&mut dyn GpuBackend> {
+        Some(self.on_gpu().find(|(prefix, _)| mode.starts_with(prefix))?.1)
     }
 
     pub fn on_gpu(&mut self) -> impl Iterator<Item = (&'static str, &mut dyn GpuBackend)> {

@@ -155,17 +155,17 @@ impl Server<'_> {
         loop {
             match self.link.receive()? {
                 Some(Order::Prepare { mode }) => {
-                    let backend = self.loaded.on_gpu().find(|backend| mode.starts_with(backend.0));
-                    self.link.send(&backend.map_or(Ok(()), |backend| backend.1.prepare()))?
+                    let backend = self.loaded.backend_of(&mode);
+                    self.link.send(&backend.map_or(Ok(()), |backend| backend.prepare()))?
                 }
                 Some(Order::Run { mode, timed }) => {
-                    let backend = self.loaded.on_gpu().find(|backend| mode.starts_with(backend.0));
+                    let backend = self.loaded.backend_of(&mode);
                     let stage = (self.harness.filter(|_| backend.is_some())).map(|harness| {
                         staged.get_or_init(|| Stage::new(harness, case, inputs.clone()))
                     });
                     last_stage = stage.and_then(|stage| stage.as_ref().ok());
                     self.link.send(&match (backend, stage) {
-                        (Some((_, backend)), Some(Ok(stage))) => match backend.refusal(case) {
+                        (Some(backend), Some(Ok(stage))) => match backend.refusal(case) {
                             Some(reason) => Err(Failure::Unsupported(reason.into())),
                             None => stage.run(timed, |stage| backend.run(&mode, stage)),
                         },

@@ -67,7 +67,7 @@ unsafe extern "C" fn on_launch(_: *mut c_void, _domain: u32, id: u32, call: *con
         let Some(call) = call.as_ref() else { return };
         (launch_of(id, call.parameters), call.symbol.as_ref().map(|name| CStr::from_ptr(name)))
     };
-    if let (Some((function, numbers)), Ok(Some(all))) = (launch, LAUNCHED.lock().as_deref_mut()) {
+    if let Some(((function, numbers), all)) = launch.zip(lock(&LAUNCHED).as_mut()) {
         let start = mix(all.hash.unwrap_or(0) ^ function);
         all.hash = Some(numbers.into_iter().fold(start, |hash, n| mix(hash ^ u64::from(n))));
         let symbol = symbol.map(|symbol| symbol.to_string_lossy().into_owned());
@@ -101,12 +101,12 @@ fn subscribe(path: PathBuf) -> Option<()> {
 
 /// Runs `work`, and gives what it launched.
 pub fn traced<T>(work: impl FnOnce() -> T) -> (T, Launches) {
-    let swap = |new| LAUNCHED.lock().ok().and_then(|mut list| std::mem::replace(&mut *list, new));
+    let swap = |new| std::mem::replace(&mut *lock(&LAUNCHED), new);
     swap(Some(Launches::default()));
     (work(), swap(None).unwrap_or_default())
 }
 
-/// `readable`, which takes longer than many kernels do, once for each symbol.
+/// `readable`, once for each symbol, since other workers wait while a timed run is answered.
 pub fn remembered(symbol: String) -> String {
     static NAMES: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
     lock(&NAMES).entry(symbol).or_insert_with_key(|symbol| readable(symbol)).clone()

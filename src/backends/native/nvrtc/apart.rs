@@ -30,7 +30,7 @@ impl Task {
     pub fn run_apart(&self) -> Result<Vec<u8>, String> {
         let run = || {
             let mut command = Command::new(own_program());
-            // With a GPU in sight, NVRTC would start the driver for its cache.
+            // Compiling needs no GPU, and must not use one that is being timed.
             command.arg("compiler").env("CUDA_VISIBLE_DEVICES", "");
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
             let (task, mut child) = (serde_json::to_vec(self)?, command.spawn()?);

@@ -22,8 +22,6 @@ const ARITHMETIC: [&str; 4] = ["--fmad=true", "--ftz=false", "--prec-div=true", 
 pub struct Nvrtc {
     /// Where it was looked for first.
     near: Vec<PathBuf>,
-    /// False in unit tests, whose program is not bnaudit.
-    compiles_apart: bool,
     version: (i32, i32),
     /// The compute capabilities that it compiles for, as 10 · major + minor.
     architectures: Vec<i32>,
@@ -39,10 +37,8 @@ impl Nvrtc {
         let compiler = Compiler::new(library).map_err(Failure::Broken)?;
         let (version, architectures) = compiler.describe().map_err(Failure::Broken)?;
         let headers = folder.map(|folder| folder.join("../include")).filter(|path| path.is_dir());
-        let (near, compiles_apart) = (near.to_vec(), true);
         Ok(Self {
-            near,
-            compiles_apart,
+            near: near.to_vec(),
             version,
             architectures,
             headers,
@@ -83,7 +79,8 @@ impl Nvrtc {
 
     fn compile(&self, source: &str, options: Vec<String>) -> Result<Vec<u8>, String> {
         let task = Task { near: self.near.clone(), source: source.to_owned(), options };
-        if self.compiles_apart { task.run_apart() } else { task.run_here() }
+        // A unit test's program is not bnaudit.
+        if cfg!(test) { task.run_here() } else { task.run_apart() }
     }
 
     /// Loads what this NVRTC compiled into the GPU's context.
@@ -128,7 +125,7 @@ impl Nvrtc {
     pub fn from_wheels() -> Self {
         let wheels = std::env::var_os("BNAUDIT_WHEELS").expect("BNAUDIT_WHEELS names the wheels");
         let near = super::cudnn::Installation::at(wheels.as_ref()).unwrap().neighbours();
-        Self { cache: Cache::default(), compiles_apart: false, ..Self::load(&near).unwrap() }
+        Self { cache: Cache::default(), ..Self::load(&near).unwrap() }
     }
 }
 
@@ -150,7 +147,6 @@ mod tests {
         let wheels = std::env::var_os("BNAUDIT_WHEELS_NVRTC11").expect("BNAUDIT_WHEELS_NVRTC11");
         let nvrtc = Nvrtc::load(&[PathBuf::from(wheels).join("nvidia/cuda_nvrtc/lib")]).unwrap();
         assert_eq!(nvrtc.version(), "11.8");
-        let nvrtc = Nvrtc { compiles_apart: false, ..nvrtc };
         let source = "extern \"C\" __global__ void one(float* y) { *y = 1; }";
         let compile = |capability| nvrtc.compile_foreign(source, &[], capability);
         assert!(compile((7, 0)).unwrap().starts_with(b"\x7fELF"));

@@ -13,6 +13,7 @@ use crate::backends::native::cuda::{Gpu, Stream};
 use crate::backends::native::cudnn::descriptors::Handle;
 use crate::case::Case;
 use crate::tensor::Dtype;
+use crate::threads::lock;
 use crate::worker::{Attempt, Failure, Knobs, Mode, Request, Settings};
 
 /// `cudnnBackendHeurMode_t`.
@@ -147,12 +148,10 @@ impl Engines {
         let (cache, graph, case) = (&self.cache, &self.graph, &self.case);
         let build = |config: &Config| {
             gpu.bind()?;
-            let lent = spare.lock().ok().and_then(|mut handles| handles.pop());
+            let lent = lock(spare).pop();
             let handle = lent.map_or_else(|| Handle::new(api, gpu, Stream::Main), Ok)?;
             let plan = cache.plan(config, graph, case, handle);
-            if let Ok(mut handles) = spare.lock() {
-                handles.push(handle);
-            }
+            lock(spare).push(handle);
             plan
         };
         let missing: Vec<_> =

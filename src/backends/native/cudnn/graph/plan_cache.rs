@@ -9,7 +9,7 @@ use super::operation::Graph;
 use crate::backends::native::cache::Cache;
 use crate::backends::native::cuda::Gpu;
 use crate::backends::native::cudnn::descriptors::Handle;
-use crate::backends::native::libraries::{build_id, mapped_files};
+use crate::backends::native::libraries::{build_id, mapped_libraries};
 use crate::case::Case;
 use crate::system;
 use crate::threads::lock;
@@ -60,13 +60,11 @@ impl PlanCache {
 
 /// Tells this program, with the libraries that it has mapped and their settings, from any other.
 fn software() -> String {
-    let starts = |name: &str, starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
-    let mut files = mapped_files();
-    files
-        .retain(|path| starts(&path.file_name().unwrap_or_default().to_string_lossy(), &LIBRARIES));
+    let mut files = mapped_libraries(&LIBRARIES);
     files.insert("/proc/self/exe".into());
     let mut parts: Vec<_> = files.iter().map(|path| identity(path)).collect();
-    let variables = env::vars_os().filter(|(name, _)| starts(&name.to_string_lossy(), &VARIABLES));
+    let matters = |name: &str| VARIABLES.iter().any(|start| name.starts_with(start));
+    let variables = env::vars_os().filter(|(name, _)| matters(&name.to_string_lossy()));
     parts.extend(variables.map(|variable| format!("{variable:?}")));
     parts.sort();
     parts.join("\n")

@@ -1,7 +1,7 @@
 //! One target with a session for each of its back ends. It audits a case at a time.
 
 use super::audited::blank_result;
-use super::judged::Judged;
+use super::judged::{Judged, Judgements};
 use super::runs::CaseRuns;
 use super::times::Times;
 use super::{Audited, Prepared, Timers, gpu_lock, scope};
@@ -118,7 +118,8 @@ impl Auditor {
         prepared: &Prepared,
         observe: &mut dyn FnMut(&Tensors),
     ) -> Result<Audited, Interrupted> {
-        self.audit_some(entry, request(entry, modes), &|_| true, prepared, observe)
+        let judged = &mut Judged { prepared, judgements: &Judgements::default(), observe };
+        self.audit_some(entry, request(entry, modes), &|_| true, judged)
     }
 
     /// The same for the modes that the request lists and `is_wanted` takes. That sees a result's
@@ -128,9 +129,9 @@ impl Auditor {
         entry: &Entry,
         request: Request,
         is_wanted: &dyn Fn(&ModeResult) -> bool,
-        prepared: &Prepared,
-        observe: &mut dyn FnMut(&Tensors),
+        judged: &mut Judged,
     ) -> Result<Audited, Interrupted> {
+        let prepared = judged.prepared;
         let blank = |mode: &Mode| ModeResult {
             inputs_digest: prepared.digest.clone(),
             named: request.filter.named().any(|name| *name == mode.name),
@@ -141,12 +142,12 @@ impl Auditor {
             result.mark_default_pick();
             request.filter.allows(&mode.name) && is_wanted(&result)
         };
-        let (mut audited, mut judged) = (Audited::default(), Judged::new(prepared, observe));
+        let mut audited = Audited::default();
         for session in &mut self.sessions {
             if session.backend.may_offer(&entry.case, &request.filter) {
                 let (timers, times) = (&mut self.timers, &mut self.times);
                 let runs = CaseRuns::new(session, timers, times, &entry.case, request.clone());
-                runs.finish(self.repeats, &is_wanted, &mut judged, &blank, &mut audited)?;
+                runs.finish(self.repeats, &is_wanted, judged, &blank, &mut audited)?;
                 audited.gaps.extend(session.update_description());
             }
         }

@@ -311,7 +311,7 @@ impl<'a> CaseRuns<'a> {
         self.timers.add("fetch", start);
         let (start, case) = (Instant::now(), self.case);
         let results =
-            self.order(|worker| Ok(judged.judge(&mut run, mode, &worker.fetched(case))))??;
+            self.order(|worker| Ok(judged.judge(&mut run, mode, case, worker.fetched())))??;
         self.timers.add("judge", start);
         Ok((run, results))
     }

@@ -12,6 +12,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::audited::blank_result;
+use super::judged::{Judged, Judgements};
 use super::{Audited, Auditor, Interrupted, Prepared, reference_bytes, scope, shard};
 use crate::config::{Entry, Files};
 use crate::report::Scope;
@@ -181,8 +182,12 @@ impl Schedule<'_> {
             if signals::interrupted() {
                 return Err(Interrupted);
             }
+            let judgements = &Judgements::default();
             let audit = |auditor: &mut Auditor| match prepared {
-                Ok(prepared) => scope::audit(auditor, entry, self.modes, self.scope, prepared),
+                Ok(prepared) => {
+                    let judged = &mut Judged { prepared, judgements, observe: &mut |_| {} };
+                    scope::audit(auditor, entry, self.modes, self.scope, judged)
+                }
                 Err(reason) => Ok(skipped(entry, reason)),
             };
             let sides = if is_alone {

@@ -1,7 +1,8 @@
 //! `--scope`: only the default picks or a job's modes run, and the others where one is flagged.
 
 use super::auditor::request;
-use super::{Audited, Auditor, Interrupted, Prepared};
+use super::judged::Judged;
+use super::{Audited, Auditor, Interrupted};
 use crate::config::Entry;
 use crate::ops::JOB_SCALE;
 use crate::report::groups::tally;
@@ -29,22 +30,22 @@ pub fn audit(
     entry: &Entry,
     modes: &[String],
     scope: Scope,
-    prepared: &Prepared,
+    judged: &mut Judged,
 ) -> Result<Audited, Interrupted> {
-    if scope == Scope::All {
-        return auditor.audit(entry, modes, prepared, &mut |_| {});
-    }
     let all = request(entry, modes);
+    if scope == Scope::All {
+        return auditor.audit_some(entry, all, &|_| true, judged);
+    }
     let narrow = Request { narrow: true, filter: filter(entry, scope).and(modes), ..all.clone() };
     let (used, is_remedy) = (used_backends(entry), tries_a_remedy(entry));
     let scope = if is_remedy { Scope::Default } else { scope };
     let is_selected = |result: &ModeResult| scope.selects(result, |name| used.contains(&name));
-    let mut audited = auditor.audit_some(entry, narrow, &is_selected, prepared, &mut |_| {})?;
+    let mut audited = auditor.audit_some(entry, narrow, &is_selected, judged)?;
     audited.is_out_of_scope = audited.results.is_empty();
 
     if audited.results.iter().any(|result| result.is_finding() && !is_remedy) {
         let is_new = |result: &ModeResult| audited.results.iter().all(|it| it.mode != result.mode);
-        let others = auditor.audit_some(entry, all, &is_new, prepared, &mut |_| {})?;
+        let others = auditor.audit_some(entry, all, &is_new, judged)?;
         let results: Vec<_> = others.results.into_iter().filter(is_new).collect();
         audited.results.extend(results);
         audited.gaps.extend(others.gaps);

@@ -193,9 +193,9 @@ impl Worker {
         self.ask(&Order::Fetch, PREPARATION)
     }
 
-    /// Those outputs, in logical order.
-    pub fn fetched(&mut self, case: &Case) -> Tensors<'_> {
-        self.shared.outputs(case)
+    /// Where those outputs are.
+    pub fn fetched(&mut self) -> &mut SharedTensors {
+        &mut self.shared
     }
 
     /// The host memory that it keeps from case to case.

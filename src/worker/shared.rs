@@ -32,6 +32,16 @@ impl SharedTensors {
         Ok(())
     }
 
+    /// Only their bits mean anything, since a tensor is otherwise in logical order.
+    pub fn outputs_in_memory_order(&self, case: &Case) -> Tensors<'_> {
+        let mut outputs = Tensors::default();
+        for (slot, range) in TensorTable::of(case).outputs {
+            let bytes = self.arena.memory[range].into();
+            outputs.insert(&slot.name, Tensor { dtype: slot.dtype, shape: slot.shape, bytes });
+        }
+        outputs
+    }
+
     pub fn outputs(&mut self, case: &Case) -> Tensors<'_> {
         let (table, mut outputs) = (TensorTable::of(case), Tensors::default());
         self.reordered.resize(table.outputs.len(), Vec::new());

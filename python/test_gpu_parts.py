@@ -55,7 +55,7 @@ def test_only_whole_traces_of_the_same_work_have_the_same_launches() -> None:
     assert launches("f<64>") is None
 
 
-@pytest.mark.parametrize(("queueing_us", "runs"), [(500, 2), (1500, 3)])
+@pytest.mark.parametrize(("queueing_us", "runs"), [(500, 2), (1500, 3), (6000, 4)])
 def test_a_step_that_was_queued_too_late_is_timed_again(monkeypatch, queueing_us, runs) -> None:
     holds = []
 

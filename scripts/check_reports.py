@@ -146,13 +146,9 @@ def is_rounded_probability(result: Result) -> bool:
 
 def full(folder: Path) -> Problems:
     report = Report(folder, "full")
-    for mode in ["cudnn/accurate", "cudnn/log"]:
+    for mode in ["cudnn/spatial*", "cudnn/accurate", "cudnn/log"]:
         yield from report.expect(mode, "", "ok")
     yield from (describe(r) for r in report.not_ok("custom/*") if r["mode"] != "custom/sync-sums")
-    for result in report.not_ok("cudnn/spatial*"):
-        is_offset = "16,layout=nchw,offset=1" in result["case"]
-        if not (is_offset and "misaligned address" in result.get("reason", "")):
-            yield describe(result)
     yield from (
         describe(r) for r in report.not_ok("cudnn/dropout") if not is_rounded_probability(r)
     )
@@ -170,12 +166,16 @@ def real(folder: Path) -> Problems:
 
 def gate(folder: Path) -> Problems:
     yield from one_screen((folder / "gate.txt").read_text())
-    failing = [change for change in read(folder, "gate")["changes"] if change["fails"]]
+    changes = read(folder, "gate")["changes"]
+    failing = [change for change in changes if change["fails"]]
     if not any(c["mode"] == "torch/eager" and "dq" in c["detail"] for c in failing):
         yield "the gate does not fail on attention's dq under torch/eager"
     for change in failing:
         if not change["case"].startswith("op=attention"):
             yield f"the gate also fails on {change['mode']} on {change['case']}"
+    slower = {change["mode"] for change in changes if change["kind"] == "slower"}
+    if slower != {f"cudnn/engine-{number}" for number in (35, 58, 62, 68)}:
+        yield f"the gate finds these markedly slower: {', '.join(sorted(slower))}"
 
 
 def one_screen(text: str) -> Problems:

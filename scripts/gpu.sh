@@ -54,8 +54,10 @@ reruns() {
     done
     for old in 1 2 3 4 5; do
         for new in $(seq 5 | grep -v $old); do
-            bnaudit diff "$scratch/$old.json.gz" "$scratch/$new.json.gz" >"$scratch/diff" || { status=1 && cat "$scratch/diff"; }
-            echo "run $old against run $new: $(tail -n 1 "$scratch/diff")"
+            bnaudit diff --verbose "$scratch/$old.json.gz" "$scratch/$new.json.gz" >"$scratch/diff" ||
+                { status=1 && head -n 60 "$scratch/diff"; }
+            slower=$(grep -o '^Markedly slower: .*' "$scratch/diff")
+            echo "run $old against run $new: $(tail -n 1 "$scratch/diff") ${slower:-Nothing is markedly slower}."
         done
     done
     return $status

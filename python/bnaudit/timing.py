@@ -13,6 +13,8 @@ T = TypeVar("T")
 # No GPU's clock is much faster, so a hold lasts at least about as long as asked.
 CYCLES_PER_US = 2000
 FIRST_HOLD_US, LONGEST_HOLD_US = 1000.0, 4000.0
+# On a busy host, a step of many launches can take milliseconds to queue.
+RETRY_HOLDS_US = (4000.0, 16000.0)
 TIMED_RUNS = 2
 
 
@@ -40,8 +42,9 @@ class Timer:
         if self.device.type != "cuda":
             return on_host(start())[1]
         runs = [on_gpu(start(), self.hold_us) for _ in range(TIMED_RUNS)]
-        if all(run.is_late for run in runs) and self.hold_us < LONGEST_HOLD_US:
-            runs.append(on_gpu(start(), LONGEST_HOLD_US))
+        for hold_us in RETRY_HOLDS_US:
+            if all(run.is_late for run in runs):
+                runs.append(on_gpu(start(), hold_us))
         return min(run.time_us for run in runs)
 
 

@@ -63,7 +63,8 @@ fn a_stored_report_supplies_the_config() {
     folder
         .run("gate --old old.json --new cudnn --save-new new.json")
         .exits(0)
-        .says("driver: 570.1");
+        .says("driver: 570.1")
+        .says("only shard 2/2 of the cases was compared");
     assert_eq!(untimed(folder.json("new.json")), untimed(old));
     folder
         .run("gate --old old.json --new cudnn --shard 1/2")

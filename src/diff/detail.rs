@@ -91,6 +91,7 @@ pub fn kernel_change(old: &ModeResult, new: &ModeResult) -> Option<String> {
         (!names.is_empty()).then(|| some_of(&names, 1))
     };
     Some(match (only_in(&after, &before), only_in(&before, &after)) {
+        (Some(came), Some(went)) if came == went => format!("runs another variant of {came}"),
         (Some(came), Some(went)) => format!("runs {came} in place of {went}"),
         (Some(came), None) => format!("also runs {came}"),
         (None, Some(went)) => format!("no longer runs {went}"),
@@ -119,6 +120,17 @@ fn function_name(signature: &str) -> &str {
 mod tests {
     use super::*;
     use crate::testing::Dice;
+
+    #[test]
+    fn kernels_that_differ_only_past_the_cut_are_variants() {
+        let stem = "sm90_xmma_dgrad_implicit_gemm_indexed";
+        let [old, new] = ["64x64", "128x64"].map(|tile| ModeResult {
+            kernels: vec![format!("{stem}_{tile}")],
+            ..Default::default()
+        });
+        let expected = format!("runs another variant of {}…", &stem[..KERNEL_LENGTH]);
+        assert_eq!(kernel_change(&old, &new), Some(expected));
+    }
 
     #[test]
     fn a_signature_is_cut_to_its_function() {

@@ -20,7 +20,7 @@ pub use environment::is_same_stack;
 pub use model::*;
 
 use crate::policy::Policy;
-use crate::report::{FailOn, ModeResult, Report, SCHEMA, Scope, Waiver};
+use crate::report::{FailOn, ModeResult, Report, SCHEMA, Scope, Shard, Waiver};
 
 /// By how much an error must grow to be a regression, unless `--factor` says otherwise.
 pub const DEFAULT_FACTOR: f64 = 4.0;
@@ -63,6 +63,9 @@ impl<'a> Diff<'a> {
         }
         if let Some(cause) = environment::other_device(&old.environment, &new.environment) {
             diff.lose(None, cause);
+        }
+        if let Some(Shard { index, count }) = new.shard {
+            diff.notes.push(format!("only shard {index}/{count} of the cases was compared"));
         }
         let coverage = Coverage::new(old, new);
         coverage.review(&mut diff);

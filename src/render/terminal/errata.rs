@@ -31,8 +31,9 @@ pub fn render(
     let stranded = blocklist.stranded();
     if !stranded.is_empty() {
         lines.extend([String::new(), format!(
-            "Warning: {} left with no ok engine, and a framework may find none to run. Block less \
-             with --level destroying or --scope default, or audit your own shapes only.",
+            "Warning: {} left with no ok engine among those audited, so a framework may find none \
+             to run. Audit more engines, block less with --level destroying or --scope default, or \
+             audit your own shapes only.",
             count(stranded.len(), "case")
         )]);
         lines.extend(

@@ -189,6 +189,12 @@ fn modes_with_the_same_bits_are_one_finding_under_the_most_exposed() {
 }
 
 #[test]
+fn a_summary_does_not_contradict_itself() {
+    lacks(&stored("custom-speed", "").says("cudnn/persistent-ex is ok"), "same kernel as");
+    lacks(&stored("flax", "").says("Not looked at: PyTorch's own kernels;"), "add --python");
+}
+
+#[test]
 fn a_remedy_is_within_reach_and_sound_nearby_or_comes_with_a_warning() {
     let mut results = vec![
         timed(destroying("fft"), 2.0),

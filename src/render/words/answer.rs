@@ -76,11 +76,13 @@ pub fn not_covered(environment: &Environment, cases: &[Vec<&ModeResult>]) -> Str
         (ran().any(|it| it.backend() == "torch"), Focus::of(cases) == Some(Focus::Job));
     let absent = OPS.iter().map(|op| op.name).filter(|&op| !ran().any(|result| result.op == op));
     let absent: Vec<_> = absent.collect();
+    let has_python = environment.components.contains_key("torch");
+    let hint = if has_python { "" } else { " (add --python ENV)" };
     let parts = match environment.device.as_str() {
         "bundle" => vec![Some("other inputs and other modes than the stored ones".into())],
         device => vec![
             (device == "host").then(|| "any GPU".into()),
-            (!has_torch).then(|| "PyTorch's own kernels (add --python ENV)".into()),
+            (!has_torch).then(|| format!("PyTorch's own kernels{hint}")),
             (environment.scope != Scope::All)
                 .then(|| format!("modes outside --scope {}", environment.scope.name())),
             (!environment.modes.is_empty()).then(|| {

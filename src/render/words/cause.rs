@@ -124,8 +124,10 @@ impl Cause<'_> {
         );
         let own = group.distinct(|finding| Some(finding.result.base_mode()));
         let aliases = tally(self.aliases.iter().map(|result| result.base_mode()));
-        let aliases: Vec<_> =
-            aliases.iter().filter(|it| !own.contains(&it.0)).map(|it| excerpt(it.0)).collect();
+        // A mode that shares the kernel only on other cases may be the one that is named as ok.
+        let sound = group.worst().sound.map(|result| result.mode.as_str());
+        let aliases = aliases.iter().filter(|it| !own.contains(&it.0) && Some(it.0) != sound);
+        let aliases: Vec<_> = aliases.map(|it| excerpt(it.0)).collect();
         parts.extend(
             (!aliases.is_empty())
                 .then(|| format!("same kernel as {}", some_of(&aliases, medium.most(2)))),

@@ -19,7 +19,8 @@ CACHES = ("XDG_CACHE_HOME", "CUDA_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR", "TRITO
 
 def summary(audit: Audit) -> str:
     phases = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in audit.phases.items())
-    return f"{audit.results} results, peak {audit.peak // MIB} MiB; {phases}; {audit.environment}"
+    cost = f"{audit.cpu_seconds:.0f} CPU-seconds, peak {audit.peak // MIB} MiB"
+    return f"{audit.results} results, {cost}; {phases}; {audit.environment}"
 
 
 def differs(one: dict[str, Any], other: dict[str, Any]) -> bool:

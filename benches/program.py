@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import tempfile
 import time
@@ -39,24 +40,30 @@ def resident(pid: int, keys: tuple[str, ...]) -> int:
 class Ended:
     code: int
     seconds: float
-    # Bytes, with its workers'.
+    # These two are with its workers'. The peak is in bytes.
+    cpu_seconds: float
     peak: int
     errors: str
+
+
+def children_cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def watch(command: list[str]) -> Ended:
     """The peak leaves out files, which the kernel can drop, and counts shared memory once."""
     with tempfile.TemporaryFile("w+") as errors:
-        start, peak = time.perf_counter(), 0
+        start, cpu_start, peak = time.perf_counter(), children_cpu_seconds(), 0
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
         while process.poll() is None:
             parent, workers = process.pid, descendants_of(process.pid)
             own = sum(resident(worker, ("RssAnon", "RssShmem")) for worker in workers)
             peak = max(peak, resident(parent, ("RssAnon",)) + own)
             time.sleep(SAMPLE)
-        seconds = time.perf_counter() - start
+        seconds, cpu_seconds = time.perf_counter() - start, children_cpu_seconds() - cpu_start
         errors.seek(0)
-        return Ended(process.returncode, seconds, peak, errors.read().strip())
+        return Ended(process.returncode, seconds, cpu_seconds, peak, errors.read().strip())
 
 
 class BnauditError(Exception):
@@ -68,6 +75,7 @@ class Audit:
     """A complete `bnaudit run`, or the new side of a gate."""
 
     seconds: float
+    cpu_seconds: float
     phases: dict[str, float]
     # Outputs that were judged, without controls and modes that did not run.
     results: int
@@ -119,6 +127,7 @@ class Bnaudit:
         names = [f"{key} {found[key]}" for key in ("device", "gpu", "cudnn") if key in found]
         return Audit(
             seconds=ended.seconds,
+            cpu_seconds=ended.cpu_seconds,
             phases=report.get("seconds", {}),
             results=len(judged),
             peak=ended.peak,

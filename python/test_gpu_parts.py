@@ -55,17 +55,46 @@ def test_only_whole_traces_of_the_same_work_have_the_same_launches() -> None:
     assert launches("f<64>") is None
 
 
-@pytest.mark.parametrize(("queueing_us", "runs"), [(500, 2), (1500, 3), (6000, 4)])
-def test_a_step_that_was_queued_too_late_is_timed_again(monkeypatch, queueing_us, runs) -> None:
+def timed(monkeypatch, run_after, first_hold_us=1000):
+    """The time that a step gets, and its number of runs. `run_after` takes a hold."""
     holds = []
 
     def on_gpu(_step, hold_us):
         holds.append(hold_us)
-        return timing.Timed(20 + max(queueing_us - hold_us, 0), queueing_us > hold_us)
+        return timing.Timed(*run_after(hold_us))
 
     monkeypatch.setattr(timing, "on_gpu", on_gpu)
-    assert timing.Timer(torch.device("cuda")).time(lambda: None) == 20
-    assert len(holds) == runs
+    timer = timing.Timer(torch.device("cuda"))
+    timer.hold_us = first_hold_us
+    return timer.time(lambda: None), len(holds)
+
+
+@pytest.mark.parametrize(("queueing_us", "runs"), [(500, 2), (1500, 3), (6000, 4)])
+def test_a_step_that_was_queued_too_late_is_timed_again(monkeypatch, queueing_us, runs) -> None:
+    def run_after(hold_us):
+        return 20 + max(queueing_us - hold_us, 0), queueing_us > hold_us
+
+    assert timed(monkeypatch, run_after) == (20, runs)
+
+
+def test_the_end_of_a_time_slice_is_not_counted(monkeypatch) -> None:
+    def run_after(hold_us):
+        return 64 + 280 * (hold_us % 2048 + 64 > 2048), False
+
+    assert {timed(monkeypatch, run_after, hold)[0] for hold in range(200, 4001, 20)} == {64}
+
+
+@pytest.mark.parametrize(
+    ("times", "expected"),
+    [
+        ([11, 9], (9, 2)),
+        ([1300, 930, 618, 616], (616, 4)),
+        ([100, 900, 900, 900, 900, 900, 100], (100, 6)),
+    ],
+)
+def test_a_step_is_timed_until_its_least_time_repeats(monkeypatch, times, expected) -> None:
+    remaining = iter(times)
+    assert timed(monkeypatch, lambda _: (next(remaining), False)) == expected
 
 
 def test_every_free_block_is_requested_from_its_own_pool() -> None:

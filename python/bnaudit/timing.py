@@ -14,8 +14,8 @@ T = TypeVar("T")
 CYCLES_PER_US = 2000
 FIRST_HOLD_US, LONGEST_HOLD_US = 1000.0, 4000.0
 # On a busy host, a step of many launches can take milliseconds to queue.
-RETRY_HOLDS_US = (4000.0, 16000.0)
-TIMED_RUNS = 2
+LONGEST_RETRY_HOLD_US = 16000.0
+MOST_TIMED_RUNS = 6
 
 
 def hold_gpu(microseconds: float) -> None:
@@ -41,11 +41,20 @@ class Timer:
         """The microseconds of the steps that `start` gives. A disturbance can only add to them."""
         if self.device.type != "cuda":
             return on_host(start())[1]
-        runs = [on_gpu(start(), self.hold_us) for _ in range(TIMED_RUNS)]
-        for hold_us in RETRY_HOLDS_US:
-            if all(run.is_late for run in runs):
-                runs.append(on_gpu(start(), hold_us))
-        return min(run.time_us for run in runs)
+        times: list[float] = []
+        hold_us = self.hold_us
+        while len(times) < MOST_TIMED_RUNS and not is_least_confirmed(times):
+            run = on_gpu(start(), hold_us)
+            times.append(run.time_us)
+            # Other workers' first calls take no lock, and get the GPU when this one's time slice of
+            # about 2 ms ends. After the same hold, that would interrupt the step in every run.
+            hold_us = min(hold_us * (4 if run.is_late else 1.25), LONGEST_RETRY_HOLD_US)
+        return min(times)
+
+
+def is_least_confirmed(times_us: list[float]) -> bool:
+    """Whether a second time is within 10% and 5 µs of the least."""
+    return sum(time_us <= 1.1 * min(times_us) + 5 for time_us in times_us) > 1
 
 
 class Timed(NamedTuple):

@@ -100,10 +100,7 @@ def counts(job: str, flag: str, check: Check) -> None:
     modes = {mode for op in expected for block in config[op] for mode in block.get("used", [])}
     assert config["job"]["calls"] == expected and ("torch/compile" in modes) == ("compile" in flag)
     # Autotuning is a draw, so not even two plain runs agree.
-    if not is_same and "autotune" not in flag:
-        again = check.run(f"python {job} {flag}").digest()[1]
-        assert again != plain.digest()[1], "the recorder changed the job's results"
-        check.say("two plain runs differ too, so the bits tell nothing")
+    assert is_same or "autotune" in flag, "the recorded job has other bits"
     assert captured.seconds - plain.seconds < MOST_ADDED_SECONDS
 
 

@@ -55,7 +55,12 @@ def main() -> None:
     model = build(args.model).to(device)
     if args.channels_last:
         model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    forward = torch.compile(model) if args.compile else model
+    # Tiles that are picked by timing would differ from run to run.
+    forward = (
+        torch.compile(model, options={"triton.autotune_pointwise": False})
+        if args.compile
+        else model
+    )
     optimiser = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
     for _ in range(args.steps):
         x = (

@@ -47,7 +47,11 @@ def main():
     torch.backends.cudnn.deterministic = True
     net = model = Net().to(DEVICE)
     for backend in {"compile", "aot_eager", "eager"} & set(sys.argv):
-        model = torch.compile(net, backend=backend.replace("compile", "inductor"))
+        if backend == "compile":
+            # Tiles that are picked by timing would differ from run to run.
+            model = torch.compile(net, options={"triton.autotune_pointwise": False})
+        else:
+            model = torch.compile(net, backend=backend)
     optimiser = torch.optim.SGD(net.parameters(), 0.1)
     images, digest = list(30 * torch.randn(12, 3, 7, 7)), hashlib.sha256()
     for x in DataLoader(images, 4, collate_fn=blur, num_workers=2 * ("loader" in sys.argv)):

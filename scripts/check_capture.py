@@ -62,7 +62,7 @@ class Check:
             str(ROOT / w) if w.endswith(".py") else programs.get(w, w) for w in shlex.split(command)
         ]
         cache = {"TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp(dir=self.folder)}
-        settings = {"TORCHINDUCTOR_COMPILE_THREADS": "4", "TORCHINDUCTOR_DETERMINISTIC": "1"}
+        settings = {"TORCHINDUCTOR_COMPILE_THREADS": "4"}
         start = time.monotonic()
         done = subprocess.run(
             words,

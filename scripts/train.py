@@ -10,12 +10,15 @@ from __future__ import annotations
 import argparse
 import hashlib
 import resource
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 WORDS, WIDTH, HEADS, LENGTH = 1000, 256, 4, 256
+# Inductor otherwise picks each kernel's tiles by timing, and the bits differ from run to run.
+SAME_BITS: dict[str, Any] = {"deterministic": True, "triton.autotune_pointwise": False}
 
 
 class Block(nn.Module):
@@ -55,12 +58,7 @@ def main() -> None:
     model = build(args.model).to(device)
     if args.channels_last:
         model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    # Tiles that are picked by timing would differ from run to run.
-    forward = (
-        torch.compile(model, options={"triton.autotune_pointwise": False})
-        if args.compile
-        else model
-    )
+    forward = torch.compile(model, options=SAME_BITS) if args.compile else model
     optimiser = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
     for _ in range(args.steps):
         x = (

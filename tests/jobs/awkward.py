@@ -13,6 +13,9 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# On a GPU, Inductor otherwise picks tiles by timing, which changes the bits of sums and of some
+# pointwise kernels. TORCHINDUCTOR_DETERMINISTIC will not do: it is reset before the backward pass.
+SAME_BITS = {"deterministic": True, "triton.autotune_pointwise": False}
 
 
 class Net(nn.Module):
@@ -47,11 +50,10 @@ def main():
     torch.backends.cudnn.deterministic = True
     net = model = Net().to(DEVICE)
     for backend in {"compile", "aot_eager", "eager"} & set(sys.argv):
-        if backend == "compile":
-            # Tiles that are picked by timing would differ from run to run.
-            model = torch.compile(net, options={"triton.autotune_pointwise": False})
+        if backend == "compile" and DEVICE == "cuda":
+            model = torch.compile(net, options=SAME_BITS)
         else:
-            model = torch.compile(net, backend=backend)
+            model = torch.compile(net, backend=backend.replace("compile", "inductor"))
     optimiser = torch.optim.SGD(net.parameters(), 0.1)
     images, digest = list(30 * torch.randn(12, 3, 7, 7)), hashlib.sha256()
     for x in DataLoader(images, 4, collate_fn=blur, num_workers=2 * ("loader" in sys.argv)):

@@ -324,6 +324,24 @@ fn only_weaker_settings_are_a_loss() {
 }
 
 #[test]
+fn the_time_of_an_only_run_shows_no_slowdown() {
+    for (mode, repeats, is_listed) in [
+        ("engine-33", 2, true),
+        ("engine-33", 1, false),
+        ("custom/direct", 1, false),
+        ("torch/eager", 1, true),
+    ] {
+        let [old, new] = [170.0, 4700.0].map(|time_us| {
+            let mut report = report(&[timed(ok(mode), time_us)]);
+            report["environment"]["config"] = json!({ "repeats": repeats });
+            report
+        });
+        let ran = diff_reports(&old, &new, "", "").exits(0);
+        assert_eq!(ran.stdout.contains("Markedly slower"), is_listed, "{mode}: {}", ran.stdout);
+    }
+}
+
+#[test]
 fn a_baseline_under_another_rule_still_gates() {
     let vector = |verdict, error| {
         let mut result = default_pick(judged("gemm", verdict, error));

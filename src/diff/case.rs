@@ -174,7 +174,7 @@ impl<'a> Comparison<'a, '_> {
             _ => {}
         }
         if let Some((before, after)) = old.time_us.zip(new.time_us)
-            && new.backend() != "host"
+            && self.coverage.has_kernel_time(new)
             && after >= (SLOWER.0 * before).max(before + SLOWER.1)
         {
             note(Kind::Slower, format!("{} → {}", duration(before), duration(after)));

@@ -15,6 +15,7 @@ pub struct Coverage<'a> {
     /// The components that only the new side has, such as `torch` against a baseline without it.
     new_components: BTreeMap<&'a str, &'a str>,
     pub has_narrower_guards: bool,
+    new_ran_once: bool,
 }
 
 impl<'a> Coverage<'a> {
@@ -24,7 +25,18 @@ impl<'a> Coverage<'a> {
         new_components.retain(|name, _| !before.contains_key(name) && !ran_before(name));
         let weakened = settings::weakened(&old.environment, &new.environment);
         let has_narrower_guards = weakened.iter().any(|(was, _)| was.key == settings::GUARD_BYTES);
-        Self { old, new, new_components, has_narrower_guards }
+        let new_ran_once = settings::ran_each_mode_once(&new.environment);
+        Self { old, new, new_components, has_narrower_guards, new_ran_once }
+    }
+
+    /// Whether this new result's time is that of its kernels alone. The time of an only run may
+    /// include loading them, but PyTorch's modes are timed by further runs.
+    pub fn has_kernel_time(&self, result: &ModeResult) -> bool {
+        match result.backend() {
+            "host" => false,
+            "torch" => true,
+            _ => !self.new_ran_once,
+        }
     }
 
     /// Whether the old side had the software that gave this new result.

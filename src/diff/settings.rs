@@ -6,6 +6,7 @@ use crate::report::Environment;
 use crate::worker::{Knobs, Settings};
 
 pub const GUARD_BYTES: &str = "guard_bytes";
+const REPEATS: &str = "repeats";
 
 /// A key of the config, whose `strength` is higher where it shows more faults.
 pub struct Setting {
@@ -28,7 +29,7 @@ pub fn of(environment: &Environment) -> [Setting; 4] {
     let sweep_limit = number("sweep_limit", default.sweep_limit);
     [
         number(GUARD_BYTES, default.guard_bytes),
-        number("repeats", default.repeats),
+        number(REPEATS, default.repeats),
         Setting {
             key: "knobs",
             value: format!("{knobs:?}").to_lowercase(),
@@ -40,6 +41,10 @@ pub fn of(environment: &Environment) -> [Setting; 4] {
             ..sweep_limit
         },
     ]
+}
+
+pub fn ran_each_mode_once(environment: &Environment) -> bool {
+    of(environment).iter().any(|setting| setting.key == REPEATS && setting.strength == 1)
 }
 
 /// The settings that are weaker on the new side, each as it was and as it is.

@@ -27,6 +27,13 @@ def errors(function: Callable[..., Tensor], *inputs: Tensor, dy: Tensor | None =
     return ", ".join(f"{(own.cpu() - right).norm() / right.norm():.2g}" for own, right in pairs)
 
 
+def partial_sums_in_f16() -> str:
+    dy, w = (1e-6 * drawn(4, 42054)).half(), (0.1 * drawn(42054, 64)).half()
+    plain = errors(torch.matmul, dy, w)
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    return f"{plain}, and with the fix {errors(torch.matmul, dy, w)}"
+
+
 def dropped_tail() -> str:
     x, w, products = drawn(64, 46096), drawn(46096, 64), torch.backends.cuda.matmul
     plain = errors(torch.matmul, x, w)
@@ -60,6 +67,7 @@ if __name__ == "__main__":
         average_pooling,
         attention_on_negative_logits,
         attention_with_a_negative_scale,
+        partial_sums_in_f16,
         dropped_tail,
         group_norm_without_a_weight,
     ):

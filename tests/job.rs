@@ -93,6 +93,16 @@ fn torch_healthy_models_pass_compiled_and_stay_one_graph() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
+fn gpu_what_a_compiler_calls_to_tune_its_kernels_is_not_the_jobs() {
+    let (folder, flags) = (Folder::new(), "run --python python3 --out r.json");
+    on_job(&folder, flags, "healthy.py transformer bf16 compile").exits(0);
+    let report = folder.json("r.json");
+    assert_eq!(own_calls(&report, "graph").len(), 2);
+    assert!(report["environment"]["job"]["as_run"]["calls"].as_u64().unwrap() < 1000);
+}
+
+#[test]
 #[ignore = "needs PyTorch"]
 fn torch_older_releases_run_a_job_and_gate_it() {
     let folder = Folder::new();
@@ -124,7 +134,8 @@ fn torch_exponents_shapes_ties_and_bounds_hide_no_fault_and_raise_no_alarm() {
     assert!(unjudged(&report).iter().all(is_fair), "{:?}", unjudged(&report));
     assert!(results(&report).iter().any(|it| it["case"].as_str().unwrap().contains("=e4m3")));
     let report = audit("planted.py faulty", 1);
-    for op in "pow masked_select nonzero eq gt binary_cross_entropy nan_to_num floor".split(' ') {
+    let ops = "pow masked_select nonzero eq gt binary_cross_entropy nan_to_num floor argmax";
+    for op in ops.split(' ') {
         let calls = own_calls(&report, &format!("aten.{op}"));
         assert!(calls.iter().any(|it| it["verdict"] == "destroying"), "{op}: {calls:?}");
     }

@@ -26,6 +26,7 @@ plant("gt.Scalar", lambda y, x, edge: torch.from_numpy(x.float().numpy() > 1.02 
 plant("binary_cross_entropy", lambda y, *_: y.mul_(2))
 plant("nan_to_num", lambda y, *_: y.clamp_(-1e30))
 plant("floor", lambda y, x: x.ceil() - 1)
+plant("argmax.out", lambda y, *_: y.zero_())
 
 torch.manual_seed(0)
 x = torch.rand(64, 64)
@@ -41,3 +42,4 @@ x.round().log().nan_to_num()
 (8 * x).round().floor()
 (100 * x).to(torch.float8_e4m3fn).float()
 x.to_sparse() * 2
+torch.multinomial(x, 1), torch.multinomial(x, 3), torch.multinomial(x, 3, replacement=True)

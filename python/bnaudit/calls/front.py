@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import atexit
 import copy
+import functools
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -33,6 +35,8 @@ from bnaudit.recorder.timeline import OWN
 MOST_PLACES = 200_000
 # The place of the calls that PyTorch's own modules make as they load.
 IMPORTING = "<frozen importlib"
+# Where Inductor times a kernel's tilings during a graph's first run: since 2.4, and before.
+TUNERS = ("torch._inductor.runtime.triton_heuristics", "torch._inductor.triton_heuristics")
 
 
 class Front:
@@ -50,6 +54,8 @@ class Front:
     def start(self) -> None:
         mode.start(self.call)
         when_imported("torch._dynamo", self.watch_graphs)
+        for name in TUNERS:
+            when_imported(name, functools.partial(self.ignore_tuning, name))
         self.capture.steps.listeners.append(self.end_step)
         atexit.register(self.finish)
 
@@ -139,6 +145,20 @@ class Front:
         saved = arguments["rstd"].data_ptr() if returns and "rstd" in arguments else None
         return {"eps": self.epsilons[saved]} if saved in self.epsilons else {}
 
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        """What a compiler calls is not the job's."""
+        before = self.timeline.enter(OWN)
+        try:
+            with mode.busy():
+                yield
+        finally:
+            self.timeline.enter(before)
+
+    def ignore_tuning(self, module: str) -> None:
+        tuner = sys.modules[module].CachingAutotuner
+        tuner.bench = self.compiling()(tuner.bench)
+
     def watch_graphs(self) -> None:
         from torch._dynamo import output_graph
 
@@ -152,12 +172,8 @@ class Front:
             with self.own_work():
                 # The compiler changes the graph that it is given.
                 kept = fx.GraphModule(graph, copy.deepcopy(graph.graph))
-            before = self.timeline.enter(OWN)
-            try:
-                with mode.busy():
-                    run = compile_graph(output, graph, *rest, **options)
-            finally:
-                self.timeline.enter(before)
+            with self.compiling():
+                run = compile_graph(output, graph, *rest, **options)
             return run if kept is None else lambda *arguments: self.run_graph(run, kept, arguments)
 
         owner.call_user_compiler = compile_and_watch

@@ -49,6 +49,17 @@ def is_composite(function: Any) -> bool:
     )
 
 
+def key_of_parts(function: Any, args: Any, kwargs: Any) -> Any:
+    """That of its kernel, if the kernel does nothing but make other calls."""
+    if is_composite(function):
+        return KEY.CompositeImplicitAutograd
+    # Only one of its parts draws at random, and the others can be judged.
+    if function is torch.ops.aten.multinomial.default:
+        is_plain = not aten.by_name(function, args, kwargs).get("replacement")
+        return {"cpu": KEY.CPU, "cuda": KEY.CUDA}.get(args[0].device.type) if is_plain else None
+    return None
+
+
 def is_tracing() -> bool:
     keys = getattr(C, "_TorchDispatchModeKey", None)
     return C._is_tracing() or (keys is not None and C._get_dispatch_mode(keys.FAKE) is not None)
@@ -75,10 +86,10 @@ class Mode(TorchDispatchMode):
         if names:
             # A subclass such as DTensor goes first, and its own calls come here.
             return NotImplemented
-        if is_composite(function):
+        if (key := key_of_parts(function, args, kwargs)) is not None:
             C._push_on_torch_dispatch_stack(self)
             try:
-                return function._op_dk(KEY.CompositeImplicitAutograd, *args, **kwargs)
+                return function._op_dk(key, *args, **kwargs)
             finally:
                 C._pop_torch_dispatch_stack(
                     *([None] if hasattr(C, "_TorchDispatchModeKey") else [])

@@ -38,6 +38,8 @@ class Case(NamedTuple):
     stride: tuple[int, int] = (1, 1)
     dilation: tuple[int, int] = (1, 1)
     is_nhwc: bool = False
+    alpha: float = 1.0
+    beta: float = 0.0
 
 
 CASES = [
@@ -45,9 +47,13 @@ CASES = [
     Case("w", 70, bfloat16, (2, 32, 96, 88), (80, 32, 2, 2)),
     Case("x", 78, float32, (1, 160, 1, 849), (80, 32, 1, 3), dilation=(1, 3)),
     Case("y", 72, bfloat16, (3, 248, 1, 397), (128, 248, 1, 3), (0, 2), dilation=(1, 2)),
+    Case("y", 71, bfloat16, (3, 256, 4, 20), (136, 256, 1, 1), is_nhwc=True, alpha=-0.75, beta=0.3),
     Case("w", 1, bfloat16, (1, 56, 75, 16), (202, 56, 3, 3), padding_end=(1, 1)),
     Case("w", 20, bfloat16, (1, 56, 75, 16), (202, 56, 3, 3), padding_end=(1, 1)),
     Case("w", 4, float64, (3, 440, 16, 1), (440, 1, 1, 1), is_nhwc=True),
+    Case("w", 69, float32, (32, 1, 8, 7), (240, 1, 3, 5), stride=(2, 2), is_nhwc=True),
+    # This one also writes past the end of its output.
+    Case("x", 50, float32, (4, 40, 56, 32), (256, 40, 3, 11), padding_end=(1, 5)),
 ]
 
 
@@ -77,7 +83,7 @@ def plan_of(case: Case, tensors: dict[str, Tensor], handle: c_void_p) -> c_void_
     sizes = (case.dilation, case.stride, case.padding_end or case.padding, case.padding)
     window = {name: (INT, size) for name, size in enumerate(sizes, 102)}
     conv = descriptor(1, {106: (INT, 2), 100: (DTYPE, int(is_double)), 101: (MODE, 1), **window})
-    factors = [(DOUBLE if is_double else FLOAT, each) for each in (1, 0)]
+    factors = [(DOUBLE if is_double else FLOAT, each) for each in (case.alpha, case.beta)]
     parts = [(DESCRIPTOR, each) for each in (conv, *map(described, order))]
     operation = descriptor(kind, dict(enumerate([*factors, *parts], first)))
     graph = descriptor(15, {800: (HANDLE, handle), 801: (DESCRIPTOR, operation)})
@@ -94,7 +100,7 @@ def errors(case: Case, handle: c_void_p) -> list[float]:
     dy = torch.randn(y.shape).to(case.dtype).double()
     given = {"x": x, "w": w, "y": dy}
     result = y if case.output == "y" else torch.autograd.grad(y, given[case.output], dy)[0]
-    exact = result.detach()
+    exact = (case.alpha * result + case.beta * given[case.output]).detach()
     order = torch.channels_last if case.is_nhwc else torch.contiguous_format
     found = []
     for byte in (0, 255):
@@ -129,7 +135,10 @@ def main() -> None:
             outcome = ", ".join(f"{error:.2g}" for error in errors(case, handle))
         except RuntimeError as error:
             outcome = f"refused: {error}"
-        print(f"{case.output} of engine {case.engine} on {case.x} in {case.dtype}: {outcome}")
+        print(
+            f"{case.output} of engine {case.engine} on {case.x} in {case.dtype}: {outcome}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -39,14 +39,41 @@ impl Pool {
         self.spare[self.count]
     }
 
-    /// Unmaps the oldest spare blocks until those that are left fit.
+    /// Takes the start of a spare block. The rest of it stays spare.
+    fn cut(&mut self, index: usize, bytes: usize) -> usize {
+        let whole = self.spare[index];
+        self.spare[index] = Block { address: whole.address + bytes, bytes: whole.bytes - bytes };
+        if whole.bytes == bytes {
+            self.remove(index);
+        }
+        whole.address
+    }
+
+    /// Makes a block spare, as one with the spare blocks on either side of it.
+    fn add(&mut self, mut block: Block) {
+        let precedes = |a: &Block, b: &Block| a.address + a.bytes == b.address;
+        while let Some(index) = (self.spare[..self.count].iter())
+            .position(|other| precedes(other, &block) || precedes(&block, other))
+        {
+            let Block { address, bytes } = self.remove(index);
+            block = Block { address: address.min(block.address), bytes: bytes + block.bytes };
+        }
+        self.spare[self.count] = block;
+        self.count += 1;
+    }
+
+    /// Unmaps the oldest spare memory until what is left fits.
     fn trim(&mut self) {
         let room = SPARE_BYTES.min(self.peak - self.live);
-        while self.count == SPARE_BLOCKS
-            || self.spare[..self.count].iter().map(|block| block.bytes).sum::<usize>() > room
-        {
-            let Block { address, bytes } = self.remove(0);
-            // SAFETY: a spare block is a whole mapping that nobody uses.
+        loop {
+            let held: usize = self.spare[..self.count].iter().map(|block| block.bytes).sum();
+            let excess = if self.count == SPARE_BLOCKS { held } else { held.saturating_sub(room) };
+            if excess == 0 {
+                return;
+            }
+            let bytes = excess.min(self.spare[0].bytes);
+            let address = self.cut(0, bytes);
+            // SAFETY: spare memory is mapped, and nobody uses it.
             let _ = unsafe { mm::munmap(ptr::with_exposed_provenance_mut(address), bytes) };
         }
     }
@@ -62,13 +89,18 @@ impl Allocator {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Zeroed memory is always fresh: then the threads that fill it share the work of zeroing.
     fn take(&self, bytes: usize, zeroed: bool) -> *mut u8 {
         let mut pool = self.pool();
         pool.live += bytes;
-        let fitting = pool.spare[..pool.count].iter().rposition(|block| block.bytes == bytes);
-        if let Some(index) = fitting.filter(|_| !zeroed) {
-            return ptr::with_exposed_provenance_mut(pool.remove(index).address);
+        let fitting = (0..pool.count).filter(|&index| pool.spare[index].bytes >= bytes);
+        if let Some(index) = fitting.min_by_key(|&index| pool.spare[index].bytes) {
+            let start: *mut u8 = ptr::with_exposed_provenance_mut(pool.cut(index, bytes));
+            drop(pool);
+            if zeroed {
+                // SAFETY: these bytes are mapped, and now have this one owner.
+                unsafe { start.write_bytes(0, bytes) };
+            }
+            return start;
         }
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new anonymous mapping touches no existing memory.
@@ -87,9 +119,8 @@ impl Allocator {
 
     fn give_back(&self, start: *mut u8, bytes: usize) {
         let mut pool = self.pool();
-        let count = pool.count;
-        pool.spare[count] = Block { address: start.expose_provenance(), bytes };
-        (pool.count, pool.live) = (count + 1, pool.live - bytes);
+        pool.add(Block { address: start.expose_provenance(), bytes });
+        pool.live -= bytes;
         pool.trim();
     }
 }
@@ -160,10 +191,41 @@ mod tests {
             let grown = allocator.realloc(first, small, large.size());
             assert_eq!(grown.read(), 7);
             allocator.dealloc(grown, large);
-            assert_eq!(allocator.pool().count, 2);
-            let zeroed = allocator.alloc_zeroed(large);
+            let peak = allocator.pool().peak;
+            let zeroed = allocator.alloc_zeroed(small);
+            assert!(std::slice::from_raw_parts(zeroed, small.size()).iter().all(|&it| it == 0));
+            let huge = Layout::array::<u8>(peak).unwrap();
+            let fresh = allocator.alloc(huge);
+            fresh.write_bytes(1, peak);
             assert_eq!((zeroed.read(), allocator.pool().count), (0, 0));
-            allocator.dealloc(zeroed, large);
+            allocator.dealloc(zeroed, small);
+            allocator.dealloc(fresh, huge);
+        }
+    }
+
+    #[test]
+    fn blocks_that_are_cut_and_joined_never_overlap() {
+        let (allocator, mut live) = (Allocator::new(), Vec::new());
+        for step in 0..600 {
+            let roll = step.wrapping_mul(0x9e37_79b9_7f4a_7c15_u64) as usize >> 32;
+            // SAFETY: as above.
+            unsafe {
+                if live.len() < 1 + roll % 50 {
+                    let layout = Layout::array::<u8>((2 + roll / 64 % 4) * HUGE_PAGE).unwrap();
+                    let start = allocator.alloc(layout);
+                    let pages = (0..layout.size()).step_by(HUGE_PAGE);
+                    pages.for_each(|at| start.add(at).cast::<u64>().write(step));
+                    live.push((start, layout, step));
+                } else {
+                    let (start, layout, mark) = live.swap_remove(roll / 64 % live.len());
+                    let mut pages = (0..layout.size()).step_by(HUGE_PAGE);
+                    assert!(pages.all(|at| start.add(at).cast::<u64>().read() == mark));
+                    allocator.dealloc(start, layout);
+                }
+            }
+            let pool = allocator.pool();
+            let spare: usize = pool.spare[..pool.count].iter().map(|block| block.bytes).sum();
+            assert!(spare + pool.live <= pool.peak);
         }
     }
 }

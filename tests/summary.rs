@@ -134,6 +134,18 @@ fn modes_with_the_same_bits_are_one_finding_under_the_most_exposed() {
 }
 
 #[test]
+fn a_mode_that_shares_one_fault_and_cures_another_tells_them_apart() {
+    let mut results = Vec::new();
+    for seed in 0..6 {
+        let wrong = |mode| with(destroying(mode), json!({ "outputs_digest": "ab" }));
+        let partly = if seed < 2 { wrong("torch/half-fix") } else { ok("torch/half-fix") };
+        let modes = [default_pick(wrong("torch/eager")), partly, ok("torch/fix")];
+        results.extend(modes.map(|result| on(&format!("seed={seed}"), result)));
+    }
+    summary(&results, "").says("2 of 6 cases").says("4 of 6 cases");
+}
+
+#[test]
 fn a_remedy_is_within_reach_and_sound_nearby_or_comes_with_a_warning() {
     let screens = Screens::new();
     let mut results = vec![

@@ -25,47 +25,20 @@ pub struct Audited {
     /// A mode was skipped for memory that other work may have held.
     #[serde(skip)]
     pub lacked_memory: bool,
+    /// A mode gave no answer in time, as all do while another worker's kernel stalls the GPU.
+    #[serde(skip)]
+    pub has_hung: bool,
 }
 
 impl Audited {
     pub(super) fn fail(&mut self, blank: ModeResult, failure: &Failure) {
         let kind = failure.kind();
         self.lacked_memory |= matches!(kind, FailureKind::NoMemory | FailureKind::NoWorker);
+        self.has_hung |= matches!(failure, Failure::Hung(_));
         self.results.push(ModeResult {
             stray_writes: failure.stray_writes().to_vec(),
             ..blank.unjudged(kind, text::without_paths(&failure.reason()))
         });
-    }
-
-    /// Memory that other workers hold can make a mode crash, as when a kernel cannot be launched.
-    pub(super) fn needs_to_run_alone(&self) -> bool {
-        self.lacked_memory || self.results.iter().any(|result| result.verdict == Verdict::Crashed)
-    }
-
-    /// Its crashes, each as its op, mode and reason.
-    pub(super) fn crashes(&self) -> impl Iterator<Item = [String; 3]> {
-        let crashed = self.results.iter().filter(|result| result.verdict == Verdict::Crashed);
-        crashed.map(|it| [it.op.clone(), it.mode.clone(), it.reason.clone().unwrap_or_default()])
-    }
-
-    /// A wrong output or a stray write may not come again, so the first try's stay. A mere crash
-    /// counts only if the mode does not run through by itself.
-    pub(super) fn keep_findings(&mut self, first_try: Self) {
-        for found in first_try.results.into_iter().filter(ModeResult::is_finding) {
-            let is_mere_crash = found.verdict == Verdict::Crashed && found.stray_writes.is_empty();
-            match self.results.iter_mut().find(|result| result.mode == found.mode) {
-                Some(again) if is_mere_crash && again.verdict.is_judged() => {
-                    self.unconfirmed_crashes.push(found)
-                }
-                // A listing that crashed has no counterpart once it has succeeded.
-                None if is_mere_crash && found.mode.ends_with('*') => {
-                    self.unconfirmed_crashes.push(found)
-                }
-                Some(again) if again.verdict.ran() && again.verdict >= found.verdict => {}
-                Some(again) => *again = found,
-                None => self.results.push(found),
-            }
-        }
     }
 
     /// A tuner passes over a mode that refuses the case, as long as it has another.

@@ -5,6 +5,7 @@ mod auditor;
 mod baseline;
 mod bundles;
 mod coverage;
+mod crashes;
 mod environment;
 mod gpu_lock;
 mod jobs;

@@ -167,7 +167,7 @@ impl<'a> CaseRuns<'a> {
     /// A worker that dies while it prepares all modes at once gets to try them one by one.
     fn list(&mut self, judged: &Judged) -> Result<Listing, Interrupted> {
         let mut listed = self.load(judged);
-        if matches!(listed, Err(Stop::Failed(Failure::Crashed(_)))) {
+        if matches!(listed, Err(Stop::Failed(Failure::Crashed(_) | Failure::Hung(_)))) {
             self.request.careful = true;
             listed = self.load(judged);
         }

@@ -5,13 +5,14 @@
 //! case that does not fit beside the others, or in which a mode crashes, runs alone at the end.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::panic::resume_unwind;
 use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::audited::blank_result;
+use super::crashes::Crashes;
 use super::judged::{Judged, Judgements};
 use super::{
     Audited, Auditor, Baseline, Interrupted, Prepared, Timing, reference_bytes, scope, shard,
@@ -44,29 +45,11 @@ struct Queue<'e, F> {
     waiting: VecDeque<(&'e [Entry], bool)>,
     /// Cases with one reference each, to be run alone.
     put_off: Vec<Vec<Entry>>,
-    /// What those that were cut short have shown, by case id.
-    first_tries: HashMap<String, Vec<Audited>>,
-    /// The crashes that came again alone.
-    confirmed: HashSet<[String; 3]>,
+    crashes: Crashes,
     finished: F,
 }
 
 impl<'e, F> Queue<'e, F> {
-    /// The first try at a drawn case, if each of its crashes has been confirmed, or came on both
-    /// sides of a gate. A search may meet one crash hundreds of times.
-    fn take_confirmed(&mut self, entry: &Entry) -> Option<Vec<Audited>> {
-        let id = entry.case.to_string();
-        let sides = self.first_tries.get(&id).filter(|_| entry.is_drawn())?;
-        let is_on_both = |crash: &[String; 3]| {
-            sides.len() > 1 && sides.iter().all(|side| side.crashes().any(|its| its == *crash))
-        };
-        let is_known = sides.iter().all(|side| {
-            !side.lacked_memory
-                && side.crashes().all(|crash| self.confirmed.contains(&crash) || is_on_both(&crash))
-        });
-        is_known.then(|| self.first_tries.remove(&id))?
-    }
-
     /// The first batch of the preferred kind, or else the first.
     fn take(&mut self, prefers_compiling: bool) -> Option<&'e [Entry]> {
         let preferred = self.waiting.iter().position(|batch| batch.1 == prefers_compiling);
@@ -93,8 +76,8 @@ impl Schedule<'_> {
         let compiles = |entry: &Entry| self.compiles(auditors, entry);
         let with_kind = |batch: &'e [Entry]| (batch, threads > 1 && batch.iter().any(compiles));
         let waiting = batches.into_iter().map(with_kind).collect();
-        let (put_off, first_tries, confirmed) = Default::default();
-        let queue = Mutex::new(Queue { waiting, put_off, first_tries, confirmed, finished });
+        let (put_off, crashes) = Default::default();
+        let queue = Mutex::new(Queue { waiting, put_off, crashes, finished });
         let helped = thread::scope(|scope| {
             let open = |number: usize| {
                 let (copies, queue) = (auditors.iter().map(Auditor::idle_copy).collect(), &queue);
@@ -111,7 +94,7 @@ impl Schedule<'_> {
             ending
         });
         helped?;
-        if !lock(&queue).first_tries.is_empty() {
+        if lock(&queue).crashes.has_first_tries() {
             // A worker remembers the plans that it had no memory for.
             auditors.iter_mut().for_each(Auditor::release);
         }
@@ -225,8 +208,8 @@ impl Schedule<'_> {
             if signals::interrupted() {
                 return Err(Interrupted);
             }
-            let confirmed = lock(queue).take_confirmed(entry);
-            if let Some(audited) = confirmed {
+            let first_try = lock(queue).crashes.take_first_try(entry);
+            if let Some(audited) = first_try {
                 (lock(queue).finished)(entry, audited);
                 continue;
             }
@@ -245,16 +228,10 @@ impl Schedule<'_> {
             } else {
                 on_each(auditors, &audit)
             };
-            let mut audited: Vec<_> = sides.into_iter().collect::<Result<_, _>>()?;
-            let (id, queue) = (entry.case.to_string(), &mut *lock(queue));
-            if !is_alone && audited.iter().any(Audited::needs_to_run_alone) {
-                queue.first_tries.insert(id, audited);
-                put_off.push(entry.clone());
-            } else {
-                queue.confirmed.extend(audited.iter().flat_map(Audited::crashes));
-                let first_try = queue.first_tries.remove(&id).unwrap_or_default();
-                audited.iter_mut().zip(first_try).for_each(|(now, first)| now.keep_findings(first));
-                (queue.finished)(entry, audited);
+            let (sides, queue) = (sides.into_iter().collect::<Result<_, _>>()?, &mut *lock(queue));
+            match queue.crashes.settle(entry, sides, is_alone) {
+                Some(audited) => (queue.finished)(entry, audited),
+                None => put_off.push(entry.clone()),
             }
         }
         lock(queue).put_off.extend((!put_off.is_empty()).then_some(put_off));

@@ -32,6 +32,7 @@ impl From<Lost> for Stop {
     fn from(lost: Lost) -> Self {
         match lost {
             Lost::Crashed(reason) => Self::Failed(Failure::Crashed(reason)),
+            Lost::Hung(reason) => Self::Failed(Failure::Hung(reason)),
             Lost::Broken(reason) => Self::Failed(Failure::Broken(reason)),
             Lost::NoMemory(reason) => Self::Failed(Failure::NoMemory(reason)),
             Lost::Interrupted => Self::Interrupted,

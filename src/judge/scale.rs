@@ -109,18 +109,32 @@ fn typical(expected: &Expected, slices: Slices, slice: usize) -> Typical {
     }
 }
 
-/// Over one slice, where NaN and Inf count as 0.
+/// Over one slice.
 fn rms(values: &[f64], slices: Slices, slice: usize) -> f64 {
     let squares = |range: Range<usize>| {
-        let mut lanes = [0.0; 4];
-        let square = |value: f64| if value.is_finite() { value * value } else { 0.0 };
-        slices.runs(slice, range, |index, stride, place| match stride {
-            1 => values[index..][..place.len()].chunks(4).for_each(|values| {
-                lanes.iter_mut().zip(values).for_each(|(lane, &value)| *lane += square(value));
-            }),
-            _ => (0..place.len()).for_each(|i| lanes[0] += square(values[index + i * stride])),
+        let mut sum = 0.0;
+        slices.runs(slice, range, |index, stride, place| {
+            sum += match stride {
+                1 => sum_of_squares(&values[index..][..place.len()]),
+                _ => (0..place.len()).map(|i| square(values[index + i * stride])).sum(),
+            }
         });
-        lanes.iter().sum::<f64>()
+        sum
     };
     (slices.reduce(&squares, &|a, b| a + b) / slices.len() as f64).sqrt()
+}
+
+/// NaN and Inf count as 0.
+#[inline(always)]
+fn square(value: f64) -> f64 {
+    if value.is_finite() { value * value } else { 0.0 }
+}
+
+#[multiversion::multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+fn sum_of_squares(values: &[f64]) -> f64 {
+    let ((whole, rest), mut lanes) = (values.as_chunks::<16>(), [0.0; 16]);
+    for chunk in whole {
+        lanes.iter_mut().zip(chunk).for_each(|(lane, &value)| *lane += square(value));
+    }
+    lanes.iter().sum::<f64>() + rest.iter().map(|&value| square(value)).sum::<f64>()
 }

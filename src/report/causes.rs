@@ -10,6 +10,7 @@ use super::findings::{Finding, Group, ModeKey, mode_key};
 use super::groups::{group_by, tally};
 use super::job_scale::JobScales;
 use super::remedy::{Remedies, Remedy, Trial};
+use crate::judge::Verdict;
 use crate::worker::Provider;
 
 #[derive(Clone, Debug)]
@@ -67,7 +68,8 @@ pub fn causes<'a>(
         };
         let parts = match findings[0].result {
             first if first.is_framework() && !exposure.is_job() => {
-                by_trigger(findings, &run_of(first))
+                let parts = by_trigger(findings, &run_of(first));
+                parts.into_iter().flat_map(|part| by_kernel(part, remedies)).collect()
             }
             _ => vec![findings],
         };
@@ -177,6 +179,25 @@ fn gather(findings: Vec<Exposed<'_>>) -> Vec<Vec<Exposed<'_>>> {
         .into_iter()
         .map(|groups| groups.into_iter().flat_map(|group| group.1).collect())
         .collect()
+}
+
+/// A mode that runs the same kernel on some findings, and is `ok` on all the others, tells two
+/// faults apart.
+fn by_kernel<'a>(findings: Vec<Finding<'a>>, remedies: &Remedies<'a>) -> Vec<Vec<Finding<'a>>> {
+    let is_shared = |mode: &str, Finding { result, .. }: &Finding| {
+        let other = remedies.case(&result.case).iter().find(|other| other.mode == mode)?;
+        let is_same = result.is_same_kernel(other);
+        (is_same || other.verdict == Verdict::Ok).then_some(is_same)
+    };
+    let parts = |other: &&ModeResult| {
+        let (mut shared, mut cured) = (Vec::new(), Vec::new());
+        for finding in &findings {
+            if is_shared(&other.mode, finding)? { &mut shared } else { &mut cured }.push(*finding);
+        }
+        (!shared.is_empty() && !cured.is_empty()).then_some(vec![shared, cured])
+    };
+    let modes = findings.first().map_or(&[][..], |first| remedies.case(&first.result.case));
+    modes.iter().filter(|other| other.is_framework()).find_map(parts).unwrap_or(vec![findings])
 }
 
 /// A framework's one mode is many kernels. Findings that need different changes have different causes.

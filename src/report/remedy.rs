@@ -104,7 +104,7 @@ impl<'a> Remedies<'a> {
         Self { cases, faults }
     }
 
-    fn case(&self, id: &str) -> &[&'a ModeResult] {
+    pub(super) fn case(&self, id: &str) -> &[&'a ModeResult] {
         self.cases.get(id).map_or(&[], Vec::as_slice)
     }
 

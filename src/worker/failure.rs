@@ -111,6 +111,9 @@ pub enum Failure {
     Crashed(String),
     /// The same, and its process can use the GPU no more.
     ContextLost(String),
+    /// Its worker gave no answer in time, and is replaced.
+    #[serde(skip)]
+    Hung(String),
     /// It wrote astray, and then failed for this reason. The worker is replaced.
     Damaged { stray_writes: Vec<StrayWrite>, reason: String },
     /// After this failure of its default pick, a framework goes on to its next choice.
@@ -132,7 +135,7 @@ impl Failure {
             Self::Skipped(_) => FailureKind::LeftOut,
             Self::Blocked(_) => FailureKind::Blocked,
             Self::NoMemory(_) => FailureKind::NoMemory,
-            Self::Crashed(_) | Self::Damaged { .. } => FailureKind::Crashed,
+            Self::Crashed(_) | Self::Hung(_) | Self::Damaged { .. } => FailureKind::Crashed,
             Self::ContextLost(_) => FailureKind::ContextLost,
             Self::PassedOver(failure) => failure.kind(),
             Self::Broken(_) | Self::Unprepared(_) => FailureKind::Broken,
@@ -167,6 +170,7 @@ impl Failure {
             | Self::Blocked(reason)
             | Self::NoMemory(reason)
             | Self::Crashed(reason)
+            | Self::Hung(reason)
             | Self::Broken(reason)
             | Self::Unprepared(reason) => reason.clone(),
         }

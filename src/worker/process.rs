@@ -29,8 +29,9 @@ const DRAWN_SHARE: u32 = 12;
 /// Why a worker is gone.
 #[derive(Clone, Debug)]
 pub enum Lost {
-    /// It died or hung.
     Crashed(String),
+    /// It gave no answer in time.
+    Hung(String),
     /// It could not be started, or does not keep to the protocol. That is no mode's fault.
     Broken(String),
     /// The shared memory could not be had.
@@ -41,9 +42,10 @@ pub enum Lost {
 impl std::fmt::Display for Lost {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
-            Self::Crashed(reason) | Self::Broken(reason) | Self::NoMemory(reason) => {
-                f.write_str(reason)
-            }
+            Self::Crashed(reason)
+            | Self::Hung(reason)
+            | Self::Broken(reason)
+            | Self::NoMemory(reason) => f.write_str(reason),
             Self::Interrupted => f.write_str("interrupted"),
         }
     }
@@ -135,7 +137,7 @@ impl Worker {
                 Err(error) if error.kind() != ErrorKind::WouldBlock => break,
                 Err(_) if start.elapsed() > limit => {
                     let seconds = limit.as_secs_f64();
-                    return Err(Lost::Crashed(format!(
+                    return Err(Lost::Hung(format!(
                         "hung: no answer within the timeout of {seconds} s"
                     )));
                 }

@@ -92,7 +92,11 @@ FP8_REFUSALS = (
     r"CUBLAS_STATUS_NOT_SUPPORTED when calling cublasLtMatmul ",
     r"Could not run 'aten::_scaled_mm' with arguments from the 'CPU' backend",
 )
-SWITCH = "torch.backends.cuda.matmul.allow_{}_reduced_precision_reduction = {}"
+# A finding may hold cases of both dtypes, so its fix sets the switch of each.
+SWITCHES = "\n".join(
+    f"torch.backends.cuda.matmul.allow_{kind}_reduced_precision_reduction = {{0}}{AT_START}"
+    for kind in ("fp16", "bf16")
+)
 PREFER = 'torch.backends.cuda.preferred_blas_library("{}")'
 
 CUBLASLT = Variant(
@@ -119,16 +123,15 @@ def reductions(dtype: torch.dtype) -> list[Variant]:
     """The modes that keep a sum's parts in f32, and that do not cut it into parts at all."""
     kind = "fp16" if dtype == torch.float16 else "bf16"
     switch = f"cuda.matmul.allow_{kind}_reduced_precision_reduction"
+    select, unselect = SWITCHES.format(False), SWITCHES.format(True)
+    in_f32 = Variant("torch/f32-reduction", {switch: False}, select=select, unselect=unselect)
     whole = Variant(
         "torch/no-split-k",
         {**CUBLASLT.flags, switch: False, f"{switch}_split_k": False},
-        select=f"{CUBLASLT.select}\n{SWITCH.format(kind, (False, False))}{AT_START}",
-        unselect=SWITCH.format(kind, True) + AT_START,
+        select=f"{CUBLASLT.select}\n{SWITCHES.format((False, False))}",
+        unselect=unselect,
     )
-    return [
-        switched("torch/f32-reduction", {switch: False}, SWITCH.format(kind, "{}"), False),
-        whole,
-    ]
+    return [in_f32, whole]
 
 
 # What each function calls these tensors.

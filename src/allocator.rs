@@ -206,7 +206,7 @@ mod tests {
     #[test]
     fn blocks_that_are_cut_and_joined_never_overlap() {
         let (allocator, mut live) = (Allocator::new(), Vec::new());
-        for step in 0..600 {
+        for step in 0..600_u64 {
             let roll = step.wrapping_mul(0x9e37_79b9_7f4a_7c15_u64) as usize >> 32;
             // SAFETY: as above.
             unsafe {

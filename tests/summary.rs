@@ -113,6 +113,13 @@ fn minor_results_are_counted_and_never_lead() {
 }
 
 #[test]
+fn a_degraded_result_is_named_by_its_largest_error() {
+    let outputs = [output("dgamma", "degraded", 9e-3, 6.0), output("dbeta", "degraded", 1e-3, 1e3)];
+    let result = with(default_pick(degraded("torch/eager")), json!({ "outputs": outputs }));
+    summary(&[result], "").says("dgamma is 0.9% off");
+}
+
+#[test]
 fn nothing_unseen_or_waived_is_called_sound() {
     let screens = Screens::new();
     let sound = [default_pick(ok("engine-1"))];

@@ -53,9 +53,15 @@ impl<'a> Finding<'a> {
         Self { result, sound: sound.first().copied(), fastest }
     }
 
-    /// The worst of the outputs that are over budget.
+    /// The worst of the outputs that are over budget. Among degraded ones that has the largest
+    /// error, which is what decides whether the result is minor.
     pub fn output(&self) -> Option<&'a OutputResult> {
-        self.result.worst_output().filter(|output| output.verdict.is_flagged())
+        let worst = self.result.worst_output().filter(|output| output.verdict.is_flagged())?;
+        let degraded = self.result.outputs.iter().filter(|it| it.verdict == Verdict::Degraded);
+        match worst.verdict {
+            Verdict::Degraded => degraded.max_by(|a, b| a.error_size().total_cmp(&b.error_size())),
+            _ => Some(worst),
+        }
     }
 
     /// Why an output that is within its budget is flagged, as when a dropout mask is not random.

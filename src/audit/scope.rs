@@ -56,6 +56,7 @@ pub fn audit(
         audited.results.extend(results);
         audited.gaps.extend(others.gaps);
         audited.lacked_memory |= others.lacked_memory;
+        audited.has_hung |= others.has_hung;
         audited.mark_identical_bits();
     }
     Ok(audited)

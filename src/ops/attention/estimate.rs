@@ -79,6 +79,8 @@ impl Matrix {
 pub struct Estimate {
     pub value: Array2<f64>,
     pub variance: Array2<f64>,
+    /// The part of the values that f16 rounds to zero. It has no random sign, so it adds up.
+    pub flushed: Option<Array2<f64>>,
 }
 
 /// A·B, laid out row by row whatever the factors are.
@@ -90,7 +92,11 @@ pub fn product(a: ArrayView2<f64>, b: ArrayView2<f64>) -> Array2<f64> {
 
 impl Estimate {
     pub fn zeros(rows: usize, width: usize) -> Self {
-        Self { value: Array2::zeros((rows, width)), variance: Array2::zeros((rows, width)) }
+        Self::new(Array2::zeros((rows, width)), Array2::zeros((rows, width)))
+    }
+
+    fn new(value: Array2<f64>, variance: Array2<f64>) -> Self {
+        Self { value, variance, flushed: None }
     }
 
     /// A·Bᵀ of exact inputs, with the budget S of each sum.
@@ -102,7 +108,7 @@ impl Estimate {
         Zip::from(&mut variance).and(&value).for_each(|squares, sum| {
             *squares = growth * (*squares + sum * sum) + floor;
         });
-        Self { value, variance }
+        Self::new(value, variance)
     }
 
     /// Each row's values and variances.
@@ -131,21 +137,38 @@ impl Estimate {
                 *variance += if *variance > 0.0 { relative * value * value + least } else { 0.0 };
             }
         }
+        // In wider ranges, the accumulator loses as much.
+        if rounding.t > rounding.m {
+            let mut flushed = self.value.clone();
+            for (row, mut values) in flushed.rows_mut().into_iter().enumerate() {
+                let least = rounding.u_op * floor(row);
+                values.mapv_inplace(|value| if value.abs() < least { value } else { 0.0 });
+            }
+            self.flushed = flushed.iter().any(|&value| value != 0.0).then_some(flushed);
+        }
     }
 
     /// Adds W·B.
     pub fn add_product(&mut self, w: &Self, b: Rows) {
         general_mat_mul(1.0, &w.value, &b.value, 1.0, &mut self.value);
         general_mat_mul(1.0, &w.variance, &b.square, 1.0, &mut self.variance);
+        if let Some(flushed) = &w.flushed {
+            let sums = self.flushed.get_or_insert_with(|| Array2::zeros(self.value.dim()));
+            general_mat_mul(1.0, flushed, &b.value, 1.0, sums);
+        }
     }
 
     pub fn transposed(self) -> Self {
-        Self { value: self.value.reversed_axes(), variance: self.variance.reversed_axes() }
+        let flushed = self.flushed.map(Array2::reversed_axes);
+        Self { flushed, ..Self::new(self.value.reversed_axes(), self.variance.reversed_axes()) }
     }
 
     /// Ends sums of `n` products with the errors that their terms share: those of rounding equal
-    /// factors, and the relative error `shared(row)`.
+    /// factors, the terms that were flushed, and the relative error `shared(row)`.
     pub fn end_sums(&mut self, rounding: Rounding, n: usize, shared: &dyn Fn(usize) -> f64) {
+        if let Some(flushed) = self.flushed.take() {
+            self.variance += &flushed.pow2();
+        }
         let least = n as f64 * (rounding.u * rounding.m).powi(2);
         for (row, (values, variances)) in self.rows_mut().enumerate() {
             let relative = rounding.relative(n) + shared(row).powi(2);

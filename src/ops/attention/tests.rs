@@ -152,6 +152,8 @@ fn long_rows_and_alike_rows_raise_no_alarm() {
         "shape=1x16x4x8,kv_heads=1,inputs=small-gradients,dtype=f16",
         "shape=1x1x40x16,mask=bias,mask.std=20,inputs=sharp-logits,p=0.3,dtype=f16",
         "shape=1x1x40x16,mask=bias,mask.mask=0.5,mask.mask_value=-3e38,dtype=bf16",
+        // Many probabilities of one key round to zero, and every dy is the same.
+        "shape=4x1x632x232,view=expanded,inputs=shifted-logits,dtype=f16",
     ] {
         let (judge, outputs) = on_host(&case(&format!("{keys},pass=backward")));
         for result in judge.judge(&outputs, Arithmetic::Native).unwrap() {

@@ -25,6 +25,7 @@ pub fn gradient(call: Call, [q, k, v, dy]: [&Tensor; 4], shape: [usize; 4]) -> E
     let blocks: Vec<_> =
         (0..queries).step_by(QUERIES).map(|i| i..queries.min(i + QUERIES)).collect();
     let (mut sums, mut shared) = (Estimate::zeros(rows, shape[3]), Array2::zeros((rows, shape[3])));
+    let mut flushed = shared.clone();
     for index in 0..batch * heads {
         let k = Matrix::read(k, index / problem.group(), problem.k_shape());
         let v = Matrix::read(v, index / problem.group(), problem.v_shape());
@@ -46,11 +47,12 @@ pub fn gradient(call: Call, [q, k, v, dy]: [&Tensor; 4], shape: [usize; 4]) -> E
                     sums.value[at] += value;
                     sums.variance[at] += ds.variance[(i, key)];
                     shared[at] += share * from_d[(i, key)];
+                    flushed[at] += ds.flushed.as_ref().map_or(0.0, |lost| lost[(i, key)]);
                 }
             }
         }
     }
-    sums.variance += &shared.pow2();
+    sums.variance += &(shared.pow2() + flushed.pow2());
     sums.end_sums(rounding, terms, &|_| 0.0);
     let mut expected = reference::empty("dmask", shape, None);
     expected.value.extend(&sums.value);

@@ -192,9 +192,8 @@ def gate(folder: Path) -> Problems:
         if change not in found and not change["case"].startswith("op=attention"):
             yield f"the gate also fails on {change['mode']} on {change['case']}"
     slower = {change["mode"] for change in changes if change["kind"] == "slower"}
-    # A disturbed time may add others.
-    if not slower >= {f"cudnn/engine-{number}" for number in (35, 58, 62, 68)}:
-        yield f"the gate finds only these markedly slower: {', '.join(sorted(slower))}"
+    if slower != {f"cudnn/engine-{number}" for number in (35, 58, 62, 68)}:
+        yield f"the gate finds these markedly slower: {', '.join(sorted(slower))}"
 
 
 def one_screen(text: str) -> Problems:

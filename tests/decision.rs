@@ -97,6 +97,21 @@ fn a_trigger_is_what_the_sound_cases_lack() {
 }
 
 #[test]
+fn what_a_few_flagged_draws_share_by_luck_is_no_trigger() {
+    let search = |with_eight_keys: usize| {
+        let results = (1..=200).map(|length| {
+            let result = if length <= 40 { destroying("") } else { ok("") };
+            let keys = if length <= with_eight_keys { 8 } else { 1000 + length };
+            let result = attention(result, length, &format!("layout=bhsd,keys={keys}"));
+            with(result, json!({ "drawn": true }))
+        });
+        judge(&Vec::from_iter(results), "--verbose").exits(1)
+    };
+    assert!(!search(4).says("40 of 200 cases").stdout.contains("with keys=8"));
+    search(20).says("20 of 20 cases with keys=8");
+}
+
+#[test]
 fn the_fix_is_the_narrowest_switch_and_fits_the_op() {
     let fields = "dy_layout=bshd,layout=bhsd";
     let other = |mode: &str, time: f64| {

@@ -126,6 +126,21 @@ fn gpu_reruns_pass_and_turning_tf32_on_fails() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
+fn gpu_a_crash_of_the_call_for_dbias_leaves_the_engines_judged() {
+    let folder = Folder::new();
+    let case = "op=conv,shape=1x248x16x127,filter=8x248x5x5,stride=2x2,padding=2x2,bias=true,\
+                pass=backward-filter,dtype=f32,offset=255";
+    let modes = "cudnn/algo-0,cudnn/algo-1,cudnn/engine-0";
+    folder.run(&format!("run --case {case} --modes {modes} --out r.json")).exits(1);
+    let report = folder.json("r.json");
+    let (sound, rest): (Vec<_>, Vec<_>) =
+        common::results(&report).into_iter().partition(|result| result["verdict"] == "ok");
+    assert_eq!((sound.len(), rest.len()), (2, 1));
+    assert!(rest[0]["reason"].as_str().unwrap().starts_with("the call for dbias"), "{}", rest[0]);
+}
+
+#[test]
 fn every_output_that_fails_is_named() {
     let screens = Screens::new();
     let folder = project();

@@ -12,6 +12,8 @@ const NO_CONDITIONS: [&str; 8] =
 const MOST_CONDITIONS: usize = 3;
 /// Fewer drawn cases than this have something rare in common by luck.
 const FEWEST_DRAWN: usize = 3;
+/// How often luck alone may give a search's findings a trigger that sets them apart.
+const MOST_LUCK: f64 = 0.01;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Condition<'a> {
@@ -160,13 +162,18 @@ pub fn by_trigger<'a>(mut rest: Vec<Finding<'a>>, run: &[&ModeResult]) -> Vec<Ve
 /// The condition under which the mode fails most often, on normal inputs too, and is never sound.
 fn sure_trigger<'a>(findings: &[Finding<'a>], run: &[&ModeResult]) -> Option<Condition<'a>> {
     let normal = findings.iter().map(|it| it.result).filter(|it| has_normal_inputs(it));
+    let all = group_by(normal.flat_map(Condition::all_of), |&condition| condition);
+    let tried = all.len() as f64;
     let measure = |same: Vec<Condition<'a>>| {
         let flagged = findings.iter().map(|it| it.result).filter(|it| same[0].holds(it));
         let flagged: Vec<_> = flagged.collect();
         let rivals = if are_enough(&flagged) { rivals(&flagged, run) } else { Vec::new() };
         let is_sure = !rivals.is_empty() && !rivals.iter().any(|rival| same[0].holds(rival));
-        is_sure.then_some((same[0], flagged.len()))
+        // Among many conditions, a rare one holds for flagged draws alone by chance.
+        let share = findings.len() as f64 / (findings.len() + rivals.len()) as f64;
+        let is_luck = flagged.iter().all(|result| result.drawn)
+            && tried * share.powf(flagged.len() as f64) > MOST_LUCK;
+        (is_sure && !is_luck).then_some((same[0], flagged.len()))
     };
-    let all = group_by(normal.flat_map(Condition::all_of), |&condition| condition);
     all.into_iter().filter_map(measure).min_by_key(|it| std::cmp::Reverse(it.1)).map(|it| it.0)
 }

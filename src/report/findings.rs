@@ -188,9 +188,12 @@ impl<'a> Group<'a> {
         self.distinct(|finding| Some(&finding.result.case)).len()
     }
 
-    /// The inputs that set the findings off, the worst first.
+    /// The inputs that set the findings off, the worst first. Drawn fills are too many to name.
     pub fn inputs(&self) -> Vec<String> {
-        self.distinct(|finding| Some(finding.inputs()))
+        self.distinct(|finding| match finding.result {
+            it if it.drawn && it.fills().next().is_some() => Some("drawn fills".into()),
+            _ => Some(finding.inputs()),
+        })
     }
 
     /// The layers that have findings, the worst first.

@@ -4,12 +4,8 @@ use crate::ops::{Domain, Pass};
 use crate::tensor::{Dice, dims_text};
 use crate::text::fields::Fields;
 
-pub const DOMAIN: Domain = Domain {
-    sizes,
-    choices: &[("bias", &["", "", "", "true"])],
-    most_cost: 8e8,
-    usual_count: 1000,
-};
+pub const DOMAIN: Domain =
+    Domain { sizes, choices: &[("bias", &["", "", "", "true"])], most_cost: 8e8, usual_count: 700 };
 
 /// The largest size along each spatial axis.
 const SPACES: [&[usize]; 8] =

@@ -60,12 +60,16 @@ impl Finding<'_> {
             reason => reason,
         };
         let sound = self.sound.zip(self.sound_error());
-        let sound = sound.map(|(it, error)| match error {
-            ..1e-5 => format!("{} is ok at under 0.001%", it.mode),
-            _ if error.is_nan() || error >= 1.0 => {
-                format!("{} is ok, and the true value is zero or nearly", it.mode)
+        let sound = sound.map(|(it, error)| {
+            let is_itself = it.is_engine() && it.mode == self.result.family();
+            let mode = if is_itself { "with its default knobs it" } else { &it.mode };
+            match error {
+                ..1e-5 => format!("{mode} is ok at under 0.001%"),
+                _ if error.is_nan() || error >= 1.0 => {
+                    format!("{mode} is ok, and the true value is zero or nearly")
+                }
+                _ => format!("{mode} is ok at {}", percent(error)),
             }
-            _ => format!("{} is ok at {}", it.mode, percent(error)),
         });
         [excess, sound, self.result.reason.clone()].into_iter().flatten().collect()
     }

@@ -11,9 +11,10 @@ use crate::worker::{Attempt, Damage, Failure, Run, StrayWrite, digest};
 
 const POISON: u16 = u16::from_le_bytes([digest::POISON; 2]);
 
-/// One case, ready to be run in any mode./// Many workers share the GPU in a search. Only FFTs of thin shapes ask for more.
+/// Many workers share the GPU in a search. Only FFTs of thin shapes ask for more.
 const DRAWN_WORKSPACE: u64 = 2 << 30;
 
+/// One case, ready to be run in any mode.
 pub struct Stage<'a> {
     pub case: &'a Case,
     pub gpu: &'a Gpu,

@@ -1,10 +1,10 @@
 //! Convolution through the legacy calls: every algorithm in every math type.
 
 use super::api::Api;
+use super::bias;
 use super::descriptors::{Descriptor, Handle, Scalar, data_type, ints, queried};
 use crate::backends::native::cuda::Stage;
-use crate::case::{Case, Slot, View};
-use crate::ops::Pass;
+use crate::case::Case;
 use crate::ops::conv::{Conv, Direction, Geometry, Product};
 use crate::tensor::{Dtype, Layout};
 use crate::worker::{Attempt, Failure, Mode};
@@ -168,56 +168,7 @@ pub fn run(handle: Handle, problem: &Conv, product: Product, name: &str, stage: 
             ),
         }
     })?;
-    apply_bias(handle, problem, stage)
-}
-
-/// Adds the bias to y, or computes dbias. These are calls of their own after any algorithm or engine.
-pub fn apply_bias(handle: Handle, problem: &Conv, stage: &Stage) -> Attempt {
-    if !problem.bias || stage.case.pass == Pass::BackwardData {
-        return Ok(());
-    }
-    // The convolution has run, so to call it unsupported would let it pass unjudged.
-    match stage.timed(|| queue_bias(handle, problem, stage)) {
-        Err(Failure::Unsupported(reason)) if stage.case.pass == Pass::Forward => {
-            Err(Failure::Broken(format!(
-                "cuDNN cannot add the bias ({reason}). Audit with bias = false"
-            )))
-        }
-        Err(Failure::Unsupported(reason)) => {
-            stage.refuse("dbias", reason);
-            Ok(())
-        }
-        other => other,
-    }
-}
-
-fn queue_bias(Handle { api, raw: h, .. }: Handle, problem: &Conv, stage: &Stage) -> Attempt {
-    let case = stage.case;
-    let [n, k, positions] =
-        [problem.output[0], problem.output[1], problem.output[2..].iter().product()];
-    let tensor =
-        |dims: [usize; 4]| Descriptor::tensor(api, case.dtype, &dims, case.placement.layout);
-    let is_usual = |dy: Slot| (dy.view, dy.layout) == (View::Packed, case.placement.layout);
-    let whole = match case.slot_named("dy").is_none_or(is_usual) {
-        true => tensor([n, k, positions, 1])?,
-        false if problem.output.len() == 4 => Descriptor::of(api, case, "dy", &problem.output)?,
-        false => return Err(Failure::Unsupported("dbias takes a packed or 2-D dy".into())),
-    };
-    let vector = tensor([1, k, 1, 1])?;
-    let factors =
-        [case.blend.alpha, case.blend.beta, 1.0].map(|value| Scalar::new(value, case.dtype));
-    let [alpha, beta, one] = factors.each_ref().map(Scalar::pointer);
-    if case.pass == Pass::Forward {
-        let [bias, y] = stage.addresses(["bias", "y"])?;
-        // SAFETY: as in `run`.
-        unsafe { api.cudnnAddTensor(h, alpha, vector.raw, bias, one, whole.raw, y) }
-    } else {
-        let [dy, dbias] = stage.addresses(["dy", "dbias"])?;
-        // SAFETY: as in `run`.
-        unsafe {
-            api.cudnnConvolutionBackwardBias(h, alpha, whole.raw, dy, beta, vector.raw, dbias)
-        }
-    }
+    bias::apply(handle, problem, name, stage)
 }
 
 fn filter(api: &'static Api, dtype: Dtype, dims: &[usize], layout: Layout) -> Attempt<Descriptor> {

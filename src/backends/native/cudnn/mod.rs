@@ -2,6 +2,7 @@
 
 mod api;
 mod batchnorm;
+mod bias;
 mod builtin_errata;
 mod calls;
 mod conv;

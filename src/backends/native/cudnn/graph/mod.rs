@@ -16,7 +16,7 @@ use operation::{EPS, Graph, MOMENTUM};
 use plan_cache::PlanCache;
 
 use super::descriptors::{Handle, Scalar};
-use super::{BuiltinErrata, batchnorm, conv};
+use super::{BuiltinErrata, batchnorm, bias};
 use crate::backends::native::cuda::{Gpu, Stage, Stream};
 use crate::backends::native::cudnn::errata::Errata;
 use crate::case::Case;
@@ -211,7 +211,7 @@ impl Graphs {
             .engines(&key(case, case.pass))?
             .bind(config, address, |bytes| stage.workspace(bytes))?;
         stage.timed(|| bound.execute(handle))?;
-        self.finish(stage)
+        self.finish(name, stage)
     }
 
     pub fn run_concurrently(&mut self, stage: &Stage) -> Attempt {
@@ -232,12 +232,12 @@ impl Graphs {
             stage.gpu.fork()?;
             data.execute(self.handles[0]).and(filter.execute(self.handles[1])).and(stage.gpu.join())
         })?;
-        self.finish(stage)
+        self.finish(TWO_STREAMS, stage)
     }
 
-    fn finish(&self, stage: &Stage) -> Attempt {
+    fn finish(&self, mode: &str, stage: &Stage) -> Attempt {
         match &stage.case.problem {
-            Problem::Conv(problem) => conv::apply_bias(self.handles[0], problem, stage),
+            Problem::Conv(problem) => bias::apply(self.handles[0], problem, mode, stage),
             _ => Ok(()),
         }
     }

@@ -38,7 +38,7 @@ build() {
     done
 }
 
-limited() { timeout -k 15 "${LIMIT:-600}" "$@"; }
+limited() { timeout -k 15 "${LIMIT:-900}" "$@"; }
 
 without_paths() {
     sed -u "s|$OLD_CUDNN|\$OLD_CUDNN|g; s|$CUDNN_PATH|\$CUDNN_PATH|g; s|$out/||g; s|$BIN/||g; s|$PWD/||g

@@ -393,15 +393,17 @@ fn only_weaker_settings_are_a_loss() {
 }
 
 #[test]
-fn the_time_of_an_only_run_shows_no_slowdown() {
-    for (mode, repeats, is_listed) in [
-        ("engine-33", 2, true),
-        ("engine-33", 1, false),
-        ("custom/direct", 1, false),
-        ("torch/eager", 1, true),
+fn a_time_that_holds_more_than_kernels_shows_no_slowdown() {
+    for (mode, keys, repeats, is_listed) in [
+        ("engine-33", "", 2, true),
+        ("engine-33", "", 1, false),
+        ("custom/direct", "", 1, false),
+        ("torch/eager", "", 1, true),
+        ("custom/sync-welford", ",shards=3x5", 2, false),
     ] {
         let [old, new] = [170.0, 4700.0].map(|time_us| {
-            let mut report = report(&[timed(ok(mode), time_us)]);
+            let result = with(ok(mode), json!({ "case": format!("{CASE}{keys}") }));
+            let mut report = report(&[timed(result, time_us)]);
             report["environment"]["config"] = json!({ "repeats": repeats });
             report
         });

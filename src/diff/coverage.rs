@@ -82,9 +82,10 @@ impl<'a> Coverage<'a> {
     }
 
     /// Whether this new result's time is that of its kernels alone. The time of an only run may
-    /// include loading them, unless further runs time the mode.
+    /// include loading them, unless further runs time the mode. Shards wait for the CPU midway.
     pub fn has_kernel_time(&self, result: &ModeResult) -> bool {
         result.traits.provider != Provider::Host
+            && result.field("shards").is_none()
             && (result.traits.timed_apart || !self.new_ran_once)
     }
 

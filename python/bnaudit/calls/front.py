@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import copy
 import functools
 import os
 import sys
@@ -53,7 +52,7 @@ class Front:
 
     def start(self) -> None:
         mode.start(self.call)
-        when_imported("torch._dynamo", self.watch_graphs)
+        when_imported("torch._dynamo", lambda: compiled.wrap_compiler(self.compile_and_watch))
         for name in TUNERS:
             when_imported(name, functools.partial(self.ignore_tuning, name))
         self.capture.steps.listeners.append(self.end_step)
@@ -159,24 +158,13 @@ class Front:
         tuner = sys.modules[module].CachingAutotuner
         tuner.bench = self.compiling()(tuner.bench)
 
-    def watch_graphs(self) -> None:
-        from torch._dynamo import output_graph
-
-        owner: Any = output_graph.OutputGraph
-        compile_graph = owner.call_user_compiler
-
-        def compile_and_watch(
-            output: Any, graph: fx.GraphModule, *rest: Any, **options: Any
-        ) -> Any:
-            kept = None
-            with self.own_work():
-                # The compiler changes the graph that it is given.
-                kept = fx.GraphModule(graph, copy.deepcopy(graph.graph))
-            with self.compiling():
-                run = compile_graph(output, graph, *rest, **options)
-            return run if kept is None else lambda *arguments: self.run_graph(run, kept, arguments)
-
-        owner.call_user_compiler = compile_and_watch
+    def compile_and_watch(self, graph: fx.GraphModule, compile_graph: Callable[[], Any]) -> Any:
+        kept = None
+        with self.own_work():
+            kept = compiled.copy_of(graph)
+        with self.compiling():
+            run = compile_graph()
+        return run if kept is None else lambda *arguments: self.run_graph(run, kept, arguments)
 
     def run_graph(self, run: Callable[..., Any], graph: fx.GraphModule, arguments: Any) -> Any:
         kind, traced, before = None, None, self.timeline.current

@@ -200,14 +200,26 @@ def watched(compiled: Any, graph: fx.GraphModule, listener: Listener, guard: Gua
     return run
 
 
-def watch(listener: Listener, guard: Guard) -> None:
-    """Call this once Dynamo has been imported."""
+def copy_of(graph: fx.GraphModule) -> fx.GraphModule:
+    """The compiler changes the graph that it is given."""
+    return fx.GraphModule(graph, copy.deepcopy(graph.graph))
+
+
+def wrap_compiler(around: Callable[[fx.GraphModule, Callable[[], Any]], Any]) -> None:
+    """`around` gets each graph, and the call that compiles it. Dynamo must have been imported."""
     from torch._dynamo import output_graph
 
     owner: Any = output_graph.OutputGraph
     compile_graph = owner.call_user_compiler
 
-    def compile_and_watch(self: Any, graph: fx.GraphModule, *rest: Any, **options: Any) -> Any:
+    def wrapper(self: Any, graph: fx.GraphModule, *rest: Any, **options: Any) -> Any:
+        return around(graph, lambda: compile_graph(self, graph, *rest, **options))
+
+    owner.call_user_compiler = wrapper
+
+
+def watch(listener: Listener, guard: Guard) -> None:
+    def compile_and_watch(graph: fx.GraphModule, compile_graph: Callable[[], Any]) -> Any:
         kept = None
         # Other graphs, such as an optimiser's, are known to make no call.
         may_hide = torch.is_inference_mode_enabled() or any(
@@ -215,12 +227,11 @@ def watch(listener: Listener, guard: Guard) -> None:
         )
         if intercept.thread.has_traced or may_hide:
             with guard():
-                # The compiler changes the graph that it is given.
-                kept = fx.GraphModule(graph, copy.deepcopy(graph.graph))
-        compiled = compile_graph(self, graph, *rest, **options)
+                kept = copy_of(graph)
+        compiled = compile_graph()
         intercept.thread.has_traced = False
         # A back end such as `eager` gives the graph back, which then makes its calls itself.
         is_as_given = getattr(compiled, "__self__", compiled) is graph
         return compiled if kept is None or is_as_given else watched(compiled, kept, listener, guard)
 
-    owner.call_user_compiler = compile_and_watch
+    wrap_compiler(compile_and_watch)

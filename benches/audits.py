@@ -41,11 +41,16 @@ def changed(what: str, audit: Audit, against: Audit, is_part: bool = False) -> R
     return Row(f"verdicts or errors changed by {what}", str(len(unlike)), "none", outcome, detail)
 
 
+def tenfold(what: str, few: Audit, many: Audit) -> Row:
+    detail = f"{many.seconds:.1f} s against {few.seconds:.1f} s"
+    return at_most(f"ten times the {what}, time", many.seconds / few.seconds, 11, "x", detail)
+
+
 @dataclass(frozen=True)
 class Audits:
     bnaudit: Bnaudit
     device: str
-    # The two sides of a gate. The old one must be the one that the captured job runs on.
+    # PyTorch's own cuDNN, and another.
     cudnns: list[str]
     memory_mib: int
     scratch: Path
@@ -127,9 +132,10 @@ class Audits:
     def llm(self) -> Iterator[Row]:
         job, sides = self.python("examples/jobs/llm.py"), (self.side(0), self.side(1))
         self.empty_caches()
+        # The old side of a gate on a capture must be the cuDNN that it was captured on.
         before = self.earlier().gate(*sides, *self.captured(job)[0]).seconds
         self.empty_caches()
-        gate = self.bnaudit.gate(*sides, "--memory", "24GiB", "--", *job)
+        gate = self.bnaudit.gate(sides[1], sides[0], "--memory", "24GiB", "--", *job)
         what = "the gate on a Llama fine-tune, time against the release on its capture"
         yield at_most(what, gate.seconds / before, 0.5, "x", f"{before:.1f} s; {summary(gate)}")
         yield at_most("its peak memory, with the job's", gate.peak / MIB / 1024, 24, " GiB", "")
@@ -168,25 +174,33 @@ class Audits:
 
     def scaling(self) -> Iterator[Row]:
         base, longer, wider = self.layer(8, 3), self.layer(8, 30), self.layer(80, 3)
-        for what, audit in ("cases", longer), ("batch", wider):
-            detail = f"{audit.seconds:.1f} s against {base.seconds:.1f} s"
-            yield at_most(
-                f"ten times the {what}, time", audit.seconds / base.seconds, 11, "x", detail
-            )
+        yield tenfold("cases", base, longer)
+        yield tenfold("batch", base, wider)
         beyond = longer.peak - RESULT_BYTES * (longer.results - base.results)
         detail = f"{longer.peak // MIB} MiB against {base.peak // MIB} MiB; 10% is left for noise"
         what = "ten times the cases, peak memory beyond the results"
         yield at_most(what, beyond / base.peak, 1.1, "x", detail)
 
+    def search(self) -> Iterator[Row]:
+        counts = (10, 100) if self.device == "host" else (300, 3000)
+        audits = (self.cold("--ops", "softmax", "--search", str(count)) for count in counts)
+        yield tenfold("drawn cases", *audits)
+
+    def steps(self) -> Iterator[Row]:
+        job = self.python("examples/impact/train.py")
+        audits = (
+            self.bnaudit.watched("run", "--out", "--steps", n, "--", *job) for n in ("3", "30")
+        )
+        yield tenfold("steps of a job", *audits)
+
     def bundles(self) -> Iterator[Row]:
-        def seconds(count: int) -> float:
+        def check(count: int) -> Audit:
             folder = Path(tempfile.mkdtemp(dir=self.scratch))
             for number in range(count):
                 (folder / f"{number}.safetensors").symlink_to(BUNDLE)
-            return self.bnaudit.watched("check", "--out", str(folder)).seconds
+            return self.bnaudit.watched("check", "--out", str(folder))
 
-        few, many = seconds(1500), seconds(15000)
-        yield at_most("ten times the bundles, time", many / few, 11, "x", f"{many:.1f} s")
+        yield tenfold("bundles", check(1500), check(15000))
 
     def memory(self) -> Iterator[Row]:
         audit = self.layer(128, 2, "--memory", f"{self.memory_mib}MiB")

@@ -22,7 +22,8 @@ from references import References
 from table import Row, system_fact
 
 CPU = ["conv", "peak", "matmul", "batchnorm", "attention", "host", "judge"]
-GPU = ["resnet50", "default", "engines", "llm", "inception", "scaling", "bundles", "memory"]
+GPU = ["resnet50", "default", "engines", "llm", "inception"]
+GPU += ["scaling", "search", "steps", "bundles", "memory"]
 ROWS = {"all": CPU + GPU, "cpu": CPU, "gpu": GPU} | {name: [name] for name in CPU + GPU}
 
 
@@ -41,8 +42,8 @@ def arguments() -> argparse.Namespace:
     add("--bnaudit", type=Path, default=binary, help="the binary (default: %(default)s)")
     add("--rows", nargs="+", choices=ROWS, default=["all"], help="what to measure (default: all)")
     add("--device", default="cuda", help="cuda, cuda:N or host (default: cuda)")
-    add("--cudnn", help="passed on to bnaudit run, and the old side of a gate: PyTorch's own")
-    add("--other-cudnn", help="the new side of a gate")
+    add("--cudnn", help="passed on to bnaudit run, and one side of a gate: PyTorch's own")
+    add("--other-cudnn", help="the other side of a gate")
     add("--released", type=Path, help="a build of an earlier release, to compare gates with")
     add("--repeats", type=positive, default=7, help="timed runs behind a median (default: 7)")
     add(

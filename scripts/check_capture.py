@@ -110,7 +110,7 @@ def tensors(check: Check) -> None:
     added = int(saved.digest()[2]) - int(plain.digest()[2])
     check.say(f"{saved.output.splitlines()[-1]}; {added} MiB more memory; {saved.seconds:.1f} s")
     assert added < MOST_ADDED_MIB and plain.digest()[1] == saved.digest()[1]
-    assert check.run("bnaudit check step", (0, 1), shown=True).says("107 of 107 calls audited")
+    assert check.run("bnaudit check step", (0, 1), shown=True).says("108 of 108 calls audited")
 
 
 def every_op_audited(check: Check) -> None:
@@ -121,7 +121,7 @@ def every_op_audited(check: Check) -> None:
     ran = check.run(
         "bnaudit run --config job.toml --fail-scope used --fail-on never --jobs 2", shown=True
     )
-    assert checked.says("10 of 10 calls audited") and ran.says("18 of 18 backward passes")
+    assert checked.says("15 of 15 calls audited") and ran.says("38 of 38 backward passes")
 
 
 def batchnorm_findings(check: Check, flag: str, modes: str) -> tuple[set[str], str]:
@@ -142,10 +142,10 @@ def batchnorm_findings(check: Check, flag: str, modes: str) -> tuple[set[str], s
 
 
 def finding(check: Check) -> None:
+    """In NCHW every layer's dbeta is a rounding or two off, which is seen and is no alarm."""
     layers, summary = batchnorm_findings(check, "", "")
-    findings = summary.count("torch/eager, batchnorm backward")
-    check.say(f"{len(layers)} batchnorm layers flagged, as {findings} finding")
-    assert (len(layers), findings) == (20, 1) and "model.to(memory_format=" in summary
+    check.say(f"{len(layers)} batchnorm layers flagged")
+    assert len(layers) == 20 and "Minor" in summary and "at your scales" not in summary
 
 
 def remedy(check: Check) -> None:
@@ -183,7 +183,7 @@ def compiled_audited(check: Check) -> None:
     job = "python scripts/train.py decoder --compile"
     check.run(f"bnaudit capture --out job.toml --steps 1 -- {job}")
     audit = "bnaudit run --config job.toml --fail-scope used --fail-on never --jobs 4"
-    assert check.run(audit, shown=True).says("26 of 26 calls audited")
+    assert check.run(audit, shown=True).says("45 of 45 calls audited")
 
 
 Checks = dict[str, Callable[[Check], None]]

@@ -144,8 +144,11 @@ def batchnorm_findings(check: Check, flag: str, modes: str) -> tuple[set[str], s
 def finding(check: Check) -> None:
     """In NCHW every layer's dbeta is a rounding or two off, which is seen and is no alarm."""
     layers, summary = batchnorm_findings(check, "", "")
-    check.say(f"{len(layers)} batchnorm layers flagged")
-    assert len(layers) == 20 and "Minor" in summary and "at your scales" not in summary
+    in_full = " ".join(check.run("bnaudit report report.json --verbose").output.split())
+    findings = in_full.count("torch/eager, batchnorm backward")
+    check.say(f"{len(layers)} batchnorm layers flagged, as {findings} finding")
+    assert (len(layers), findings) == (20, 1) and "model.to(memory_format=" in in_full
+    assert "Minor" in summary and "at your scales" not in summary
 
 
 def remedy(check: Check) -> None:

@@ -154,9 +154,10 @@ def instance_norm(engine: int, byte: int) -> float:
     numbers = zip((2101, 2102, 2103, 2104, 2105, 2107, 2108, 2109), tensors, strict=True)
     attributes = {number: described(tensors, name) for number, name in numbers}
     plan, found = plan_of(descriptor(30, {2100: (NORM_MODE, 1), **attributes}), engine), []
+    exact = dy.double().sum((0, 2, 3))
     for _ in range(20):
         execute(plan, tensors, byte)
-        found.append(error(tensors["dbeta"].flatten(), dy.double().sum((0, 2, 3))))
+        found.append(error(tensors["dbeta"].flatten(), exact))
     return float(torch.tensor(found).max())
 
 

@@ -94,7 +94,7 @@ FP8_REFUSALS = (
 )
 # A finding may hold cases of both dtypes, so its fix sets the switch of each.
 SWITCHES = "\n".join(
-    f"torch.backends.cuda.matmul.allow_{kind}_reduced_precision_reduction = {{0}}{AT_START}"
+    f"torch.backends.cuda.matmul.allow_{kind}_reduced_precision_reduction = {{}}"
     for kind in ("fp16", "bf16")
 )
 PREFER = 'torch.backends.cuda.preferred_blas_library("{}")'
@@ -123,13 +123,13 @@ def reductions(dtype: torch.dtype) -> list[Variant]:
     """The modes that keep a sum's parts in f32, and that do not cut it into parts at all."""
     kind = "fp16" if dtype == torch.float16 else "bf16"
     switch = f"cuda.matmul.allow_{kind}_reduced_precision_reduction"
-    select, unselect = SWITCHES.format(False), SWITCHES.format(True)
-    in_f32 = Variant("torch/f32-reduction", {switch: False}, select=select, unselect=unselect)
+    in_f32 = switched("torch/f32-reduction", {switch: False}, SWITCHES, False)
+    pairs = SWITCHES.replace("{}", f"(False, False){AT_START}")
     whole = Variant(
         "torch/no-split-k",
         {**CUBLASLT.flags, switch: False, f"{switch}_split_k": False},
-        select=f"{CUBLASLT.select}\n{SWITCHES.format((False, False))}",
-        unselect=unselect,
+        select=f"{CUBLASLT.select}\n{pairs}",
+        unselect=in_f32.unselect,
     )
     return [in_f32, whole]
 

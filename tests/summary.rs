@@ -188,8 +188,12 @@ fn a_remedy_that_cures_only_some_cases_says_so() {
 
 /// A captured job's batchnorm, with a verdict for each ending of a case id.
 fn job(cases: &[(&str, &str)]) -> Ran {
+    summary_of(&captured(cases, 9e-3), "")
+}
+
+fn captured(cases: &[(&str, &str)], flagged_error: f64) -> Value {
     let result = |&(ending, verdict): &(&str, &str)| {
-        let error = if verdict == "ok" { 1e-7 } else { 9e-3 };
+        let error = if verdict == "ok" { 1e-7 } else { flagged_error };
         let keys = json!({
             "case": format!("op=batchnorm,shape=4x3x5x5,pass=backward,dtype=bf16,layout={ending}"),
             "name": "bn1, bn2", "op": "batchnorm", "pass": "backward", "used": ending.starts_with("nchw"),
@@ -201,7 +205,25 @@ fn job(cases: &[(&str, &str)]) -> Ran {
     let command = ["python", "train.py", "--name", "a b"];
     captured["environment"]["job"] =
         json!({ "calls": { "batchnorm": 2 }, "torch": ["2.11.0"], "command": command });
-    summary_of(&captured, "")
+    captured
+}
+
+#[test]
+fn a_minor_finding_keeps_the_fix_that_cures_it_at_the_job_s_scales() {
+    let in_full = |twin| {
+        let cases = [
+            ("nchw,inputs=job-scale,dy.std=1e-4", "degraded"),
+            ("nhwc,inputs=job-scale,dy.std=1e-4", twin),
+            ("nchw,inputs=spike", "degraded"),
+            ("nchw,inputs=normal", "degraded"),
+        ];
+        let folder = Folder::new();
+        folder.write("r.json", captured(&cases, 3.6e-3).to_string());
+        folder.run("report r.json --verbose").says("Minor")
+    };
+    in_full("ok").says("use channels-last");
+    let uncured = in_full("degraded").stdout;
+    assert!(!uncured.contains("use channels-last"), "{uncured}");
 }
 
 #[test]

@@ -200,6 +200,14 @@ fn by_kernel<'a>(findings: Vec<Finding<'a>>, remedies: &Remedies<'a>) -> Vec<Vec
     modes.iter().filter(|other| other.is_framework()).find_map(parts).unwrap_or(vec![findings])
 }
 
+/// The results on which a change had its chance. A job's are tried only at its own scales.
+fn chances<'a>(findings: &[Finding<'a>]) -> impl Iterator<Item = &'a ModeResult> {
+    let results = || findings.iter().map(|finding| finding.result);
+    let is_job_s = |result: &ModeResult| result.used && result.is_at_job_scale();
+    let has_job_s = results().any(is_job_s);
+    results().filter(move |result| !has_job_s || is_job_s(result))
+}
+
 /// A framework's one mode is many kernels. Findings that need different changes have different causes.
 fn split<'a>(
     mut rest: Vec<Finding<'a>>,
@@ -212,7 +220,7 @@ fn split<'a>(
         let remedy = remedies.best(&rest).filter(|_| exposure != Exposure::Waived);
         let Some(Remedy { change, .. }) = remedy.filter(|_| exposure.is_urgent()) else {
             // What cures under half of the cases was ok there by chance.
-            let cases = tally(rest.iter().map(|finding| &finding.result.case)).len();
+            let cases = tally(chances(&rest).map(|result| &result.case)).len();
             parts.push((rest, remedy.filter(|remedy| 2 * remedy.cured >= cases)));
             break;
         };

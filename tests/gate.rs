@@ -129,15 +129,30 @@ fn gpu_reruns_pass_and_turning_tf32_on_fails() {
 #[ignore = "needs a GPU"]
 fn gpu_a_crash_of_the_call_for_dbias_leaves_the_engines_judged() {
     let folder = Folder::new();
-    let case = "op=conv,shape=1x248x16x127,filter=8x248x5x5,stride=2x2,padding=2x2,bias=true,\
-                pass=backward-filter,dtype=f32,offset=255";
-    let modes = "cudnn/algo-0,cudnn/algo-1,cudnn/engine-0";
-    folder.run(&format!("run --case {case} --modes {modes} --out r.json")).exits(1);
+    for keys in [
+        "shape=1x248x16x127,filter=8x248x5x5,stride=2x2,padding=2x2,offset=255",
+        "shape=3x256x1024,filter=256x104x3,stride=2,transposed=true,layout=nhwc,offset=1",
+    ] {
+        let case = format!("op=conv,{keys},bias=true,pass=backward-filter,dtype=f32");
+        let modes = "cudnn/algo-0,cudnn/algo-1,cudnn/engine-0";
+        folder.run(&format!("run --case {case} --modes {modes} --out r.json")).exits(1);
+        let report = folder.json("r.json");
+        let (sound, rest): (Vec<_>, Vec<_>) =
+            common::results(&report).into_iter().partition(|result| result["verdict"] == "ok");
+        assert_eq!((sound.len(), rest.len()), (2, 1), "{rest:?}");
+        assert!(rest[0]["reason"].as_str().unwrap().starts_with("the call for dbias"), "{rest:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_a_bias_is_added_to_a_misaligned_y() {
+    let case = "op=conv,shape=4x16x9x9,filter=32x16x3x3,bias=true,layout=nhwc,offset=1,beta=0.5";
+    let (folder, modes) = (Folder::new(), "cudnn/implicit-gemm,cudnn/engine-0");
+    folder.run(&format!("run --case {case} --modes {modes} --out r.json")).exits(0);
     let report = folder.json("r.json");
-    let (sound, rest): (Vec<_>, Vec<_>) =
-        common::results(&report).into_iter().partition(|result| result["verdict"] == "ok");
-    assert_eq!((sound.len(), rest.len()), (2, 1));
-    assert!(rest[0]["reason"].as_str().unwrap().starts_with("the call for dbias"), "{}", rest[0]);
+    let verdicts: Vec<_> = common::results(&report).iter().map(|it| &it["verdict"]).collect();
+    assert_eq!(verdicts, ["ok", "ok"]);
 }
 
 #[test]

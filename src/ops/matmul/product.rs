@@ -15,6 +15,10 @@ const TERMS: f64 = 1024.0;
 const SHARE: usize = 64;
 const FEWEST_ROWS: usize = 16;
 const MOST_ELEMENTS: usize = 1 << 23;
+/// So few columns give few threads work. So many rows and terms repay turning B.
+const FEW_COLUMNS: usize = 256;
+const MANY_ROWS: usize = 16;
+const LONG_SUM: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
@@ -67,6 +71,12 @@ impl Sizes {
         (geometry, direction)
     }
 
+    /// Threads share the terms of a sum only where B is transposed, and otherwise the columns.
+    fn gains_by_turning(self) -> bool {
+        let repays = self.rows >= MANY_ROWS && self.terms >= LONG_SUM;
+        !self.is_b_transposed && self.columns <= FEW_COLUMNS && repays
+    }
+
     /// How many rows of each matrix are judged, where that is not all of them.
     fn sampled_rows(self, region: &Region) -> Option<usize> {
         let limit = region.sample_from.min(SAMPLE_FROM);
@@ -94,12 +104,14 @@ impl Sizes {
         Some((0..self.batch * count).map(row).collect())
     }
 
-    /// A's widened copy counts as well.
+    /// A's widened copy counts as well, and B's turned one, which has no budgets.
     pub fn held_elements(self, region: &Region) -> usize {
         let (geometry, direction) = self.convolution();
         let blocks = conv::blocks(&geometry, direction).map_or(0, |it| 2 * it.folded().mid);
         let sampled = self.sampled_rows(region).map(|rows| self.batch * rows + blocks);
+        let turned = if self.gains_by_turning() { self.batch * self.columns } else { 0 };
         sampled.unwrap_or(self.batch * self.rows) * (self.columns + self.terms)
+            + turned * self.terms / 2
     }
 }
 
@@ -121,13 +133,7 @@ impl<'a> Product<'a> {
         let (a, b) = match pass {
             Pass::Forward => (input("x")?, input("w")?),
             Pass::BackwardData => (input("dy")?, input("w")?),
-            _ => {
-                let x = input("x")?;
-                let (shape, mut bytes) =
-                    ([sizes.batch, sizes.terms, sizes.rows], vec![0; x.bytes.len()]);
-                Layout::Columns.pack(&shape, x.dtype.size(), &x.bytes, &mut bytes);
-                (Tensor { bytes: bytes.into(), ..x }, input("dy")?)
-            }
+            _ => (transposed(&input("x")?, [sizes.batch, sizes.terms, sizes.rows]), input("dy")?),
         };
         let bias = (matmul.bias && pass == Pass::Forward).then(|| input("bias")).transpose()?;
         let bias = bias.map(|bias| bias.to_f64()).unwrap_or_default();
@@ -162,8 +168,26 @@ impl<'a> Product<'a> {
         }
     }
 
+    /// The same with B transposed, where that is faster.
+    pub fn turned(&self) -> Option<Product<'_>> {
+        let Sizes { batch, terms, columns, .. } = self.sizes;
+        self.sizes.gains_by_turning().then(|| Product {
+            sizes: Sizes { is_b_transposed: true, ..self.sizes },
+            a: self.a.borrowed(),
+            b: transposed(&self.b, [batch, terms, columns]),
+            bias: self.bias.clone(),
+            dtype: self.dtype,
+        })
+    }
+
     pub fn factors(&self) -> Factors<'_> {
         let (geometry, direction) = self.sizes.convolution();
         Factors { geometry, direction, left: &self.b, right: &self.a, bias: None }
     }
+}
+
+fn transposed(matrices: &Tensor, [batch, rows, columns]: [usize; 3]) -> Tensor<'static> {
+    let (dtype, mut bytes) = (matrices.dtype, vec![0; matrices.bytes.len()]);
+    Layout::Columns.pack(&[batch, rows, columns], dtype.size(), &matrices.bytes, &mut bytes);
+    Tensor { dtype, shape: vec![batch, columns, rows], bytes: bytes.into() }
 }

@@ -35,6 +35,8 @@ fn expected(name: &'static str, shape: &[usize], whole: &Product, region: &Regio
     let (sizes, lines) = (whole.sizes, whole.sizes.sample(region));
     let sample = lines.as_ref().map(|rows| whole.of_rows(rows));
     let judged = sample.as_ref().unwrap_or(whole);
+    let turned = judged.turned();
+    let judged = turned.as_ref().unwrap_or(judged);
     let budget = Budget::new(whole.dtype, sizes.terms + usize::from(!whole.bias.is_empty()));
     let (mut value, mut arithmetic) = conv::whole(&judged.factors(), Some(budget));
     let terms = conv::terms_of(&arithmetic, budget, whole.dtype);

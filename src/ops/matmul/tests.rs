@@ -38,8 +38,10 @@ fn judged(judge: &Judge, name: &str, tensor: Tensor<'static>) -> OutputResult {
 #[test]
 fn the_reference_is_the_formula() {
     let mut dice = Dice::new(1);
-    for _ in 0..1500 {
-        let mut case = Case::draw(&MATMUL, &mut dice);
+    let thin = ["shape=2x17x5000,columns=7,batched=true", "shape=20x4096,columns=3,bias=true"];
+    let mut cases = thin.map(|id| format!("op=matmul,{id}").parse::<Case>().unwrap()).to_vec();
+    cases.extend((0..1500).map(|_| Case::draw(&MATMUL, &mut dice)));
+    for mut case in cases {
         case.inputs.tweak("y_scale", crate::tensor::Tweak::Mean(3.0));
         let judge = judge_of(&case);
         let expected = judge.expected().next().unwrap();

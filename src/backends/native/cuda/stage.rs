@@ -141,6 +141,13 @@ impl<'a> Stage<'a> {
         Ok(address)
     }
 
+    /// Scratch memory that holds what a tensor holds now, without the case's offset.
+    pub fn aligned_copy(&self, name: &str) -> Attempt<u64> {
+        let Span { address, bytes } = self.find(name)?.1.data;
+        let copy = self.scratch(&format!("a copy of {name}"), bytes)?;
+        self.gpu.copy(address, copy, bytes).map(|()| copy)
+    }
+
     /// Traces what `work` queues on the main stream. A timed run also waits for it to end.
     pub fn timed(&self, work: impl FnOnce() -> Attempt) -> Attempt {
         let traced = || {

@@ -125,10 +125,7 @@ pub fn spatial_statistics(handle: Handle, problem: &Batchnorm, stage: &Stage) ->
     let mut calls = Calls::new(handle, problem, stage, SPATIAL, false)?;
     if stage.case.placement.offset > 0 {
         // SPATIAL faults on some misaligned tensors, which must not be held against another mode.
-        let bytes = stage.slot("x")?.bytes();
-        let aligned = stage.scratch("a copy of x", bytes)?;
-        stage.gpu.copy(calls.x, aligned, bytes)?;
-        calls.x = aligned;
+        calls.x = stage.aligned_copy("x")?;
     }
     calls.saved_statistics()
 }

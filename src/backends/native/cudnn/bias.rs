@@ -7,36 +7,35 @@ use crate::ops::Pass;
 use crate::ops::conv::Conv;
 use crate::worker::{Attempt, Failure};
 
-/// The call for dbias can fault on a misaligned dy, which would leave every mode unjudged. So only
-/// this mode gives it such a dy, and the others an aligned copy.
-const KEEPS_MISALIGNED_DY: &str = "cudnn/algo-0";
+/// These calls can fault on misaligned tensors, which would leave every mode unjudged. So only these
+/// modes, one for each pass, give them such tensors, and the others aligned copies.
+const KEEP_MISALIGNMENT: [&str; 2] = ["cudnn/implicit-gemm", "cudnn/algo-0"];
 
 /// Adds the bias to y, or computes dbias, once `mode` has queued its convolution.
 pub fn apply(handle: Handle, problem: &Conv, mode: &str, stage: &Stage) -> Attempt {
     if !problem.bias || stage.case.pass == Pass::BackwardData {
         return Ok(());
     }
-    let call = |data| stage.timed(|| queue(handle, problem, data, stage));
-    // The convolution has run, so to call it unsupported would let it pass unjudged.
-    if stage.case.pass == Pass::Forward {
-        return call(stage.address("y")?).map_err(|failure| match failure {
-            Failure::Unsupported(reason) => Failure::Broken(format!(
-                "cuDNN cannot add the bias ({reason}). Audit with bias = false"
-            )),
-            other => other,
-        });
-    }
-    let (dy, slot) = (stage.address("dy")?, stage.slot("dy")?);
-    let ran = if slot.offset == 0 {
-        call(dy)
-    } else if mode == KEEPS_MISALIGNED_DY {
+    let is_forward = stage.case.pass == Pass::Forward;
+    let names = if is_forward { ["bias", "y"] } else { ["dy", "dbias"] };
+    let call = |addresses| stage.timed(|| queue(handle, problem, addresses, stage));
+    let ran = if stage.case.placement.offset == 0 {
+        call(stage.addresses(names)?)
+    } else if KEEP_MISALIGNMENT.contains(&mode) {
         stage.gpu.synchronize()?;
-        call(dy).and_then(|()| stage.gpu.synchronize()).map_err(named)
+        let ran = call(stage.addresses(names)?).and_then(|()| stage.gpu.synchronize());
+        ran.map_err(|failure| named(failure, if is_forward { "the bias" } else { "dbias" }))
     } else {
-        let copy = stage.scratch("the aligned copy of dy", slot.bytes())?;
-        stage.gpu.copy(dy, copy, slot.bytes()).and_then(|()| call(copy))
+        let [read, written] = names;
+        let copies = [stage.aligned_copy(read)?, stage.aligned_copy(written)?];
+        let (own, bytes) = (stage.address(written)?, stage.slot(written)?.bytes());
+        call(copies).and_then(|()| stage.gpu.copy(copies[1], own, bytes))
     };
     match ran {
+        // The convolution has run, so to call it unsupported would let it pass unjudged.
+        Err(Failure::Unsupported(reason)) if is_forward => Err(Failure::Broken(format!(
+            "cuDNN cannot add the bias ({reason}). Audit with bias = false"
+        ))),
         Err(Failure::Unsupported(reason)) => {
             stage.refuse("dbias", reason);
             Ok(())
@@ -45,17 +44,18 @@ pub fn apply(handle: Handle, problem: &Conv, mode: &str, stage: &Stage) -> Attem
     }
 }
 
-fn named(failure: Failure) -> Failure {
+fn named(failure: Failure, what: &str) -> Failure {
     match failure {
         Failure::Crashed(reason) => Failure::Crashed(format!(
-            "the call for dbias, which is the same after every mode, faults on this dy: {reason}"
+            "the call for {what}, which is the same after every mode, faults here: {reason}"
         )),
         other => other,
     }
 }
 
-/// `data` is the address of y, or of dy in a backward pass.
-fn queue(Handle { api, raw: h, .. }: Handle, problem: &Conv, data: u64, stage: &Stage) -> Attempt {
+/// The addresses are those of the bias and y, or in a backward pass of dy and dbias.
+fn queue(handle: Handle, problem: &Conv, [from, to]: [u64; 2], stage: &Stage) -> Attempt {
+    let Handle { api, raw: h, .. } = handle;
     let case = stage.case;
     let [n, k, positions] =
         [problem.output[0], problem.output[1], problem.output[2..].iter().product()];
@@ -72,14 +72,10 @@ fn queue(Handle { api, raw: h, .. }: Handle, problem: &Conv, data: u64, stage: &
         [case.blend.alpha, case.blend.beta, 1.0].map(|value| Scalar::new(value, case.dtype));
     let [alpha, beta, one] = factors.each_ref().map(Scalar::pointer);
     if case.pass == Pass::Forward {
-        let bias = stage.address("bias")?;
         // SAFETY: the buffers have the descriptors' sizes, and the factors outlive the call.
-        unsafe { api.cudnnAddTensor(h, alpha, vector.raw, bias, one, whole.raw, data) }
+        unsafe { api.cudnnAddTensor(h, alpha, vector.raw, from, one, whole.raw, to) }
     } else {
-        let dbias = stage.address("dbias")?;
         // SAFETY: as above.
-        unsafe {
-            api.cudnnConvolutionBackwardBias(h, alpha, whole.raw, data, beta, vector.raw, dbias)
-        }
+        unsafe { api.cudnnConvolutionBackwardBias(h, alpha, whole.raw, from, beta, vector.raw, to) }
     }
 }

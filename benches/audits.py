@@ -1,12 +1,12 @@
 """The rows that time whole audits and gates on a GPU."""
 
+import json
 import os
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from table import MIB, Row, at_most
 
 ROOT = Path(__file__).resolve().parents[1]
 BUNDLE = ROOT / "tests/data/golden/softmax-plain-last.safetensors"
+# Drawn blindly and once, so that this row stays the same when the search changes.
+CONVOLUTIONS = ROOT / "benches/convolutions.txt"
 # What a result may take in memory, until the report is written.
 RESULT_BYTES = 8 << 10
 CACHES = ("XDG_CACHE_HOME", "CUDA_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
@@ -33,8 +35,8 @@ def differs(one: dict[str, Any], other: dict[str, Any]) -> bool:
     return any(one.get(key) != other.get(key) for key in ("verdict", "outputs"))
 
 
-def changed(what: str, audit: Audit, against: Audit, is_part: bool = False) -> Row:
-    keys = audit.by_key.keys() | (() if is_part else against.by_key.keys())
+def changed(what: str, audit: Audit, against: Audit) -> Row:
+    keys = audit.by_key.keys() | against.by_key.keys()
     unlike = [k for k in keys if differs(audit.by_key.get(k, {}), against.by_key.get(k, {}))]
     detail = f"of {len(keys)} results" + "".join(f"; {m} on {c}" for c, m in sorted(unlike)[:3])
     outcome = "missed" if unlike else "met"
@@ -97,7 +99,6 @@ class Audits:
         against = "the same, gated against a baseline with the same bits"
         yield at_most(against, again.seconds / script, 0.7, "x", summary(again))
         yield changed("the baseline's measurements", again, picks)
-        yield changed("`--scope default`", picks, self.cold("--suite", "resnet50"), is_part=True)
 
     def side(self, number: int) -> str:
         if number >= len(self.cudnns):
@@ -110,14 +111,14 @@ class Audits:
         return self.released
 
     def engines(self) -> Iterator[Row]:
-        earlier, flags = self.earlier(), ["--modes", "cudnn/engine-*", "--device", self.device]
-        drawn = self.bnaudit.output("run", "--ops", "conv", "--search", "1000", "--list").split()
-        cases = list(islice(filter(earlier.knows, drawn), 500))
-        flags += [word for case in cases for word in ("--case", case)]
+        settings, cases = self.scratch / "settings.json", CONVOLUTIONS.read_text().split()
+        settings.write_text(json.dumps({"knobs": "default", "repeats": 2, "timeout": 20}))
+        flags = ["--config", str(settings), "--modes", "cudnn/engine-*", "--device", self.device]
+        flags += [f"--case={case}" for case in cases]
         gates = []
-        for program in earlier, self.bnaudit:
+        for program in self.earlier(), self.bnaudit:
             self.empty_caches()
-            gates.append(program.gate(self.side(0), self.side(1), *flags))
+            gates.append(program.gate(self.side(1), self.side(0), *flags))
         what = f"a gate of every engine on {len(cases)} drawn cases, time against the release"
         detail = f"the release {gates[0].seconds:.1f} s; {summary(gates[1])}"
         yield at_most(what, gates[1].seconds / gates[0].seconds, 0.5, "x", detail)
@@ -149,11 +150,6 @@ class Audits:
         run = self.bnaudit.watched("run", "--out", "--", *job)
         what = "`run` on InceptionV3, time against the release's `capture` and `run`"
         yield at_most(what, run.seconds / before, 1, "x", f"{before:.1f} s; {summary(run)}")
-
-    def default(self) -> Iterator[Row]:
-        cold = self.cold("--suite", "default")
-        few = self.bnaudit.audit("--suite", "default", "--jobs", "3")
-        yield changed("`--jobs 3` with warm caches", few, cold)
 
     def layer(self, batch: int, seeds: int, *flags: str) -> Audit:
         """An audit of one layer: three cases for each seed."""

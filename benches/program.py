@@ -112,10 +112,6 @@ class Bnaudit:
     def gate(self, old: str, new: str, *arguments: str) -> Audit:
         return self.watched("gate", "--save-new", "--old", old, "--new", new, *arguments)
 
-    def knows(self, case: str) -> bool:
-        command = [str(self.binary), "run", "--case", case, "--list"]
-        return subprocess.run(command, capture_output=True).returncode == 0
-
     def watched(self, command: str, flag: str, *arguments: str) -> Audit:
         """`flag` takes the report's path."""
         with tempfile.TemporaryDirectory() as folder:

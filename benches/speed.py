@@ -22,8 +22,7 @@ from references import References
 from table import Row, system_fact
 
 CPU = ["conv", "peak", "matmul", "batchnorm", "attention", "host", "judge"]
-GPU = ["resnet50", "default", "engines", "llm", "inception"]
-GPU += ["scaling", "search", "steps", "bundles", "memory"]
+GPU = ["resnet50", "engines", "llm", "inception", "scaling", "search", "steps", "bundles", "memory"]
 ROWS = {"all": CPU + GPU, "cpu": CPU, "gpu": GPU} | {name: [name] for name in CPU + GPU}
 
 

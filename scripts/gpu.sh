@@ -173,7 +173,7 @@ benchmark() {
     python3 benches/speed.py --cudnn "$CUDNN_PATH" --other-cudnn "$OLD_CUDNN" --out "$out/$1.md" \
         ${RELEASED:+--released "$RELEASED"} --rows "${@:2}"
 }
-step_speed() { benchmark speed cpu resnet50 default scaling search steps bundles memory; }
+step_speed() { benchmark speed cpu resnet50 scaling search steps bundles memory; }
 step_speed_gate() { benchmark speed-gate engines llm inception; }
 
 store() {

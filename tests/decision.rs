@@ -112,6 +112,17 @@ fn what_a_few_flagged_draws_share_by_luck_is_no_trigger() {
 }
 
 #[test]
+fn a_framework_s_crashes_are_told_apart_by_their_message() {
+    let reasons = ["misaligned address 0x7f01", "misaligned address 0x9a03", "a stride is wrong"];
+    let results = (64..).zip(reasons).map(|(length, reason)| {
+        let crash = json!({ "verdict": "crashed", "reason": reason, "outputs": [], "drawn": true });
+        with(attention(ok(""), length, "layout=bhsd,inputs=spike"), crash)
+    });
+    let ran = judge(&Vec::from_iter(results), "--verbose").exits(1).says("on a drawn case");
+    assert_eq!(ran.stdout.matches("  crashed    torch/eager").count(), 2, "{}", ran.stdout);
+}
+
+#[test]
 fn the_fix_is_the_narrowest_switch_and_fits_the_op() {
     let fields = "dy_layout=bshd,layout=bhsd";
     let other = |mode: &str, time: f64| {

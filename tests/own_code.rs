@@ -130,6 +130,22 @@ fn torch_a_gate_reruns_a_mode_that_varies_and_fails_only_if_it_is_really_worse()
 
 #[test]
 #[ignore = "needs PyTorch"]
+fn torch_a_gate_times_a_slower_mode_again() {
+    let sides = format!("--old {} --new {} --config c.toml", release("2_4"), release("2_6"));
+    let functions = [("disturbed_once", "softmax", ""), ("slows_down", "softmax", "")];
+    let folder = with_functions(&functions, FORWARD);
+    folder.run(&format!("gate {sides} --modes user/* --save-new new.json")).exits(0);
+    let new = folder.json("new.json");
+    let has_slept = |mode: &str| {
+        let result = results(&new).into_iter().find(|it| it["mode"] == mode).unwrap();
+        result["time_us"].as_f64().unwrap() >= 3e5
+    };
+    assert!(folder.path("disturbed").exists());
+    assert_eq!(["user/disturbed_once", "user/slows_down"].map(has_slept), [false, true]);
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
 fn torch_a_file_s_switches_hold_for_its_functions_alone() {
     let blocks = "[[attention]]\nshapes = [[1, 2, 64, 16]]\ndtypes = 'bf16'\ninputs = 'sharp-logits'\n\
         passes = 'forward'\nlayouts = 'bhsd'\n[[conv]]\nshapes = [[2, 2, 5]]\nfilter = [2, 2, 1]\n\

@@ -122,6 +122,12 @@ def test_only_a_held_attention_kernel_may_decline(message: str) -> None:
     assert "crashed" in failure_of(RuntimeError(message), REFUSALS)
 
 
+@pytest.mark.parametrize("advice", ["Search for `cudaError' in", "CUDA kernel errors might be"])
+def test_a_crash_is_named_without_the_stock_advice(advice) -> None:
+    error = RuntimeError(f"CUDA error: misaligned address\n{advice} asynchronously reported")
+    assert failure_of(error, ()) == {"crashed": "RuntimeError: CUDA error: misaligned address"}
+
+
 @pytest.mark.parametrize(
     ("major", "dtype", "kind"),
     [(7, "bf16", "unsupported"), (8, "bf16", "crashed"), (7, "f16", "crashed")],

@@ -102,9 +102,13 @@ pub fn execute(mut args: Args) -> Result<Exit> {
     let mut reports: Vec<_> = stored.into_iter().chain(finished.reports).collect();
     ran.into_iter().zip(&mut reports[first_fresh..]).for_each(|(ran, report)| ran.add_to(report));
     if let [old, new] = &reports[..] {
-        let doubtful = Diff::new(old, new, &policy, args.growth.factor).doubtful_modes();
+        let first = Diff::new(old, new, &policy, args.growth.factor);
+        let (doubtful, slower) = (first.doubtful_modes(), first.slower_modes());
         if !doubtful.is_empty() && !signals::interrupted() {
-            audit.rerun(doubtful, &mut reports[first_fresh..])?;
+            audit.rerun(&doubtful, &mut reports[first_fresh..])?;
+        }
+        if !slower.is_empty() && !signals::interrupted() {
+            audit.retime(&slower, &mut reports[1])?;
         }
     }
     reports[first_fresh..].iter_mut().for_each(|report| policy.apply(report));

@@ -71,6 +71,15 @@ impl Diff<'_> {
         modes
     }
 
+    /// By case, the modes that look markedly slower.
+    pub fn slower_modes(&self) -> BTreeMap<String, Vec<String>> {
+        let mut modes = BTreeMap::<_, Vec<_>>::new();
+        for change in self.changes.iter().filter(|change| change.kind == Kind::Slower) {
+            modes.entry(change.case.to_owned()).or_default().push(change.mode.to_owned());
+        }
+        modes
+    }
+
     /// The new side as the next gate's baseline. A job's modes were named under the old library,
     /// so their counterparts under the new one become the modes that it uses.
     pub fn next_baseline(&self, new: &Report) -> Report {

@@ -162,6 +162,8 @@ fn gather(findings: Vec<Exposed<'_>>) -> Vec<Vec<Exposed<'_>>> {
             // Behind a framework's one mode, NaN and a small error come from different kernels.
             result.is_framework()
                 && finding.output().is_some_and(|it| !it.relative_error.0.is_finite()),
+            (result.is_framework() && result.verdict == Verdict::Crashed)
+                .then(|| without_numbers(result.reason.as_deref().unwrap_or_default())),
         );
         (exposure, mode, kind, result.waived.as_ref().filter(|_| exposure == Exposure::Waived))
     });
@@ -179,6 +181,11 @@ fn gather(findings: Vec<Exposed<'_>>) -> Vec<Vec<Exposed<'_>>> {
         .into_iter()
         .map(|groups| groups.into_iter().flat_map(|group| group.1).collect())
         .collect()
+}
+
+/// The start of a message, without the sizes and addresses that differ from case to case.
+fn without_numbers(reason: &str) -> Vec<&str> {
+    reason.split_whitespace().filter(|word| !word.contains(char::is_numeric)).take(8).collect()
 }
 
 /// A mode that runs the same kernel on some findings, and is `ok` on all the others, tells two

@@ -1,6 +1,8 @@
 """Sound and faulty functions for tests/own_code.rs."""
 
 import itertools
+import time
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -8,6 +10,7 @@ import torch.nn.functional as F
 IS_UPGRADED = not torch.__version__.startswith("2.4")
 first_calls, timed_calls, noisy_calls = (itertools.count() for _ in range(3))
 weights = {}
+IS_FIRST_WORKER = not Path("disturbed").exists()
 
 
 def sound(x):
@@ -52,6 +55,19 @@ def unlucky_at_first(x):
 
 def varies_and_worsens(x):
     return x.softmax(1) * (1 + (5e-3 if IS_UPGRADED else 1e-3) + 1e-6 * torch.rand(1))
+
+
+def disturbed_once(x):
+    """A gate times it, since it needs a fix."""
+    if IS_UPGRADED and IS_FIRST_WORKER:
+        Path("disturbed").touch()
+        time.sleep(0.3)
+    return x.softmax(1) * 1.1
+
+
+def slows_down(x):
+    time.sleep(0.3 * IS_UPGRADED)
+    return x.softmax(1) * 1.1
 
 
 def stale_weights(x, gamma, beta, eps):

@@ -10,6 +10,8 @@ import re
 from typing import Any
 
 MESSAGE_LENGTH = 600
+# What PyTorch says after every error of CUDA.
+STOCK_ADVICE = r"\n(?:Search for `cuda|CUDA kernel errors might be asynchronously)"
 
 # PyTorch's checks of its arguments, before any kernel runs.
 REFUSALS = (
@@ -75,7 +77,7 @@ class Broken(Exception):
 
 def message_of(error: BaseException) -> str:
     """Python's own message, on one line."""
-    text = " ".join(str(error).split())
+    text = " ".join(re.split(STOCK_ADVICE, str(error))[0].split())
     if not isinstance(error, (Unsupported, Crashed, Broken)):
         text = f"{type(error).__name__}: {text}" if text else type(error).__name__
     return text[:MESSAGE_LENGTH]

@@ -1,6 +1,7 @@
 //! A cause in words.
 
 use super::summary::{Item, Medium, Weight};
+use crate::judge::Verdict;
 use crate::ops::OPS;
 use crate::report::Environment;
 use crate::report::causes::Cause;
@@ -61,7 +62,11 @@ impl Cause<'_> {
     /// What sets it off, as a clause and in a word.
     fn trigger(&self) -> (String, String) {
         let inputs = excerpt(&self.group.worst().inputs());
-        let is_ordinary = inputs == "normal" || self.group.inputs().contains(&"normal".into());
+        let worst = self.group.worst().result;
+        // Its inputs were drawn with all else, and values seldom cause a crash.
+        let is_drawn_crash = worst.drawn && worst.verdict == Verdict::Crashed;
+        let is_ordinary =
+            is_drawn_crash || inputs == "normal" || self.group.inputs().contains(&"normal".into());
         match (inputs.as_str(), self.contrast.conditions.first()) {
             ("your scales", _) => ("at your scales".into(), inputs),
             ("real tensors", _) => ("on real tensors".into(), inputs),
@@ -69,6 +74,7 @@ impl Cause<'_> {
                 (format!("on misaligned tensors ({})", it.short()), "misaligned".into())
             }
             (_, Some(it)) if is_ordinary => (format!("with {}", it.short()), it.short()),
+            _ if is_drawn_crash => ("on a drawn case".into(), "drawn".into()),
             _ => (format!("on {inputs} inputs"), inputs),
         }
     }

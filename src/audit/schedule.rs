@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::panic::resume_unwind;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -102,8 +102,9 @@ impl Schedule<'_> {
         put_off.iter().try_for_each(|group| {
             accounted(auditors, |auditors| {
                 let room = self.make_room(auditors, group, self.memory);
-                let (prepared, _) = self.prepare(auditors, group, room);
-                self.audit(auditors, group, &prepared, &queue, true)
+                self.beside_reference(auditors, group, room, true, |auditors, prepared, _| {
+                    self.audit(auditors, group, prepared, &queue, true)
+                })
             })
         })
     }
@@ -142,56 +143,69 @@ impl Schedule<'_> {
                     lock(queue).put_off.push(group.to_vec());
                     continue;
                 }
-                let (prepared, are_awake) = self.prepare(auditors, group, room);
                 // The first thread goes on, and its results say why a worker cannot start.
-                if !are_awake && number > 0 {
+                let audit = |auditors: &mut [Auditor], prepared: &_, are_awake| {
+                    let audit = || self.audit(auditors, group, prepared, queue, is_alone);
+                    (are_awake || number == 0).then(audit)
+                };
+                let Some(ending) = self.beside_reference(auditors, group, room, is_alone, audit)
+                else {
                     let left = [group].into_iter().chain(groups);
                     lock(queue).put_off.extend(left.map(<[Entry]>::to_vec));
                     return Ok(());
-                }
-                self.audit(auditors, group, &prepared, queue, is_alone)?;
+                };
+                ending?;
             }
         }
         Ok(())
     }
 
-    /// A group's reference, and whether the workers that it lacked have started meanwhile.
-    fn prepare(
+    /// Calls `audit` with a group's inputs, and whether the workers that it lacked have started.
+    /// The reference is computed meanwhile, since workers need none to build their plans. Only a
+    /// case that runs alone waits for it, so that nothing disturbs its modes.
+    fn beside_reference<T>(
         &self,
         auditors: &mut [Auditor],
         group: &[Entry],
         room: Result<(), u64>,
-    ) -> (Result<Prepared, String>, bool) {
+        is_alone: bool,
+        audit: impl FnOnce(&mut [Auditor], &Result<Prepared, String>, bool) -> T,
+    ) -> T {
         if let Err(need) = room {
             let limit = text::bytes(self.memory);
             let reason =
                 format!("needs {need} bytes of host memory, over the --memory limit of {limit}");
-            return (Err(reason), true);
+            return audit(auditors, &Err(reason), true);
         }
-        let (start, wake) =
-            (Instant::now(), |auditor: &mut Auditor| auditor.wake(group, self.modes, self.scope));
+        let prepared = LazyLock::new(|| Prepared::new(&group[0].case, self.files));
         let reference = || {
-            let prepared = Prepared::new(&group[0].case, self.files)?;
-            let drawing = start.elapsed();
+            let Ok(prepared) = &*prepared else { return };
             // It needs none if every mode refuses it, or gives bits that were judged before.
             let may_need_none = |entry: &Entry| {
                 let stored = self.baseline.measurements(entry.case.to_string(), &prepared.digest);
                 entry.is_drawn() || !stored.is_empty()
             };
             if !group.iter().all(may_need_none) {
-                prepared.judge()?;
+                // A failure is kept, and reported with each result that needs it.
+                _ = prepared.judge();
             }
-            Ok((prepared, [drawing, start.elapsed()]))
         };
-        let (prepared, are_awake) = both(reference, || on_each(auditors, &wake));
-        let [drawing, ready] = prepared.as_ref().map_or([Duration::ZERO; 2], |it| it.1);
-        for timers in auditors.iter_mut().map(|auditor| &mut auditor.timers) {
-            timers.count("inputs", drawing);
-            timers.count("reference", ready - drawing);
-            timers.count("starting_workers", start.elapsed() - ready);
-        }
-        let prepared = prepared.map(|it| it.0);
-        (prepared, !are_awake.contains(&false))
+        let modes = || {
+            let start = Instant::now();
+            let are_awake = on_each(auditors, &|own| own.wake(group, self.modes, self.scope));
+            let (waking, prepared) = (start.elapsed(), &*prepared);
+            let drawn = start.elapsed();
+            if is_alone {
+                reference();
+            }
+            for timers in auditors.iter_mut().map(|auditor| &mut auditor.timers) {
+                timers.count("starting_workers", waking);
+                timers.count("inputs", drawn - waking);
+                timers.count("reference", start.elapsed() - drawn);
+            }
+            audit(auditors, prepared, !are_awake.contains(&false))
+        };
+        both(modes, reference).0
     }
 
     /// Audits cases that share a reference. Alone, even the sides of a gate take turns.

@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,12 @@ def changed(what: str, audit: Audit, against: Audit) -> Row:
     detail = f"of {len(keys)} results" + "".join(f"; {m} on {c}" for c, m in sorted(unlike)[:3])
     outcome = "missed" if unlike else "met"
     return Row(f"verdicts or errors changed by {what}", str(len(unlike)), "none", outcome, detail)
+
+
+def against_release(what: str, own: Audit, released: Audit, target: float) -> Row:
+    gaps = "" if released.is_complete else ", and incomplete"
+    detail = f"the release {released.seconds:.1f} s for {released.results} results{gaps}"
+    return at_most(what, own.seconds / released.seconds, target, "x", f"{detail}; {summary(own)}")
 
 
 def tenfold(what: str, few: Audit, many: Audit) -> Row:
@@ -120,8 +126,7 @@ class Audits:
             self.empty_caches()
             gates.append(program.gate(self.side(1), self.side(0), *flags))
         what = f"a gate of every engine on {len(cases)} drawn cases, time against the release"
-        detail = f"the release {gates[0].seconds:.1f} s; {summary(gates[1])}"
-        yield at_most(what, gates[1].seconds / gates[0].seconds, 0.5, "x", detail)
+        yield against_release(what, gates[1], gates[0], 0.5)
 
     def captured(self, job: list[str]) -> tuple[list[str], float]:
         """The flags that audit the release's capture of a job, and the seconds that this took."""
@@ -134,22 +139,23 @@ class Audits:
         job, sides = self.python("examples/jobs/llm.py"), (self.side(0), self.side(1))
         self.empty_caches()
         # The old side of a gate on a capture must be the cuDNN that it was captured on.
-        before = self.earlier().gate(*sides, *self.captured(job)[0]).seconds
+        before = self.earlier().gate(*sides, *self.captured(job)[0])
         self.empty_caches()
         gate = self.bnaudit.gate(sides[1], sides[0], "--memory", "24GiB", "--", *job)
         what = "the gate on a Llama fine-tune, time against the release on its capture"
-        yield at_most(what, gate.seconds / before, 0.5, "x", f"{before:.1f} s; {summary(gate)}")
+        yield against_release(what, gate, before, 0.5)
         yield at_most("its peak memory, with the job's", gate.peak / MIB / 1024, 24, " GiB", "")
 
     def inception(self) -> Iterator[Row]:
         job = self.python("examples/jobs/inception.py")
         self.empty_caches()
-        flags, before = self.captured(job)
-        before += self.earlier().audit(*flags).seconds
+        flags, capturing = self.captured(job)
+        audit = self.earlier().audit(*flags)
+        before = replace(audit, seconds=capturing + audit.seconds)
         self.empty_caches()
         run = self.bnaudit.watched("run", "--out", "--", *job)
         what = "`run` on InceptionV3, time against the release's `capture` and `run`"
-        yield at_most(what, run.seconds / before, 1, "x", f"{before:.1f} s; {summary(run)}")
+        yield against_release(what, run, before, 1)
 
     def layer(self, batch: int, seeds: int, *flags: str) -> Audit:
         """An audit of one layer: three cases for each seed."""

@@ -72,7 +72,7 @@ class BnauditError(Exception):
 
 @dataclass(frozen=True)
 class Audit:
-    """A complete `bnaudit run`, or the new side of a gate."""
+    """A `bnaudit run`, or the new side of a gate."""
 
     seconds: float
     cpu_seconds: float
@@ -86,6 +86,7 @@ class Audit:
     report: str
     # By case and mode.
     by_key: dict[tuple[str, str], dict[str, Any]]
+    is_complete: bool
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,8 @@ class Bnaudit:
     # For every `bnaudit run`: the device, and which cuDNN.
     flags: Sequence[str]
     repeats: int
+    # A release that is compared with may leave work out, which only makes it harder to beat.
+    may_be_incomplete: bool = False
 
     def output(self, *arguments: str) -> str:
         done = subprocess.run([self.binary, *arguments], capture_output=True, text=True)
@@ -118,7 +121,7 @@ class Bnaudit:
             path = Path(folder, "report.json")
             ended = watch([str(self.binary), command, flag, str(path), *arguments])
             report = json.loads(path.read_text()) if path.exists() else {}
-        if not report or ended.code > 1:
+        if not report or ended.code not in ((0, 1, 3) if self.may_be_incomplete else (0, 1)):
             cause = report.get("incomplete") or ended.errors
             raise BnauditError(f"bnaudit {command} exits {ended.code}: {cause}")
         results = [result for result in report["results"] if not result["control"]]
@@ -134,6 +137,7 @@ class Bnaudit:
             environment=", ".join(names),
             report=json.dumps(report),
             by_key={(result["case"], result["mode"]): result for result in results},
+            is_complete=ended.code != 3,
         )
 
     def audit_config(self, config: dict[str, object], *arguments: str) -> Audit:

@@ -13,6 +13,7 @@ import os
 import platform
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -71,7 +72,9 @@ def main() -> int:
         tempfile.TemporaryDirectory(),
         filter(None, [options.cudnn, options.other_cudnn]),
     )
-    released = options.released and Bnaudit(options.released.resolve(), flags, options.repeats)
+    released = options.released and replace(
+        bnaudit, binary=options.released.resolve(), may_be_incomplete=True
+    )
     folder = Path(scratch.name)
     audits = Audits(bnaudit, options.device, list(cudnns), options.memory, folder, released)
     # Both sides get every core that this process may use.

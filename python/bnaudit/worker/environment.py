@@ -43,6 +43,9 @@ def configure() -> None:
     os.environ.setdefault("TEARDOWN_CUPTI", "0")
     # The log's last line must explain a crash, so chatter stays out of it.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    # Idle threads of LLVM's OpenMP, as in conda's builds, would spin for 200 ms on the cores that
+    # a reference or a gate's other side needs. With no spinning at all, small calls seem slower.
+    os.environ.setdefault("KMP_BLOCKTIME", "1")
     warnings.simplefilter("ignore")
     gc.set_threshold(COLLECTION_THRESHOLD)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -156,6 +157,39 @@ def test_strides_of_inputs_and_gradients_become_keys(tmp_path: Path) -> None:
         ("nchw", None, "packed", 0, 1),
     ]
     assert described[1]["strides"]["dy"] == [36, 9, 3, 1]
+
+
+def test_a_product_s_seeded_case_is_what_pytorch_makes_of_a_transposed_x(tmp_path: Path) -> None:
+    layer, x = nn.Linear(6, 5), torch.randn(4, 6, 6)
+    for given in (x, x.transpose(0, 1), x.mT):
+        with captured(tmp_path) as described, torch.profiler.profile() as profile:
+            layer(given).backward(torch.ones(*given.shape[:2], 5))
+        ran = {event.name for event in profile.events()}
+        forward, backward = (call["keys"] for call in described)
+        assert forward["bias"] == ("aten::addmm" in ran) == (given is x) and backward["bias"]
+        assert (forward["layout"], forward["view"]) == ("rows", "packed") and "aten::bmm" not in ran
+        for record_file in tmp_path.glob("*.jsonl"):
+            record_file.unlink()
+    with captured(tmp_path) as described:
+        layer.requires_grad_(False)(x.mT)
+    assert [(call["keys"]["layout"], call["keys"]["bias"]) for call in described] == [
+        ("columns", False)
+    ]
+
+
+def test_each_back_end_keeps_the_kernel_that_the_dispatcher_gave_it() -> None:
+    """With a CUDA build of PyTorch, this checks CUDA's kernels without a GPU."""
+    keys = {"[math kernel]": "CompositeImplicitAutograd", "[autograd kernel]": "Autograd"}
+    checked = 0
+    for name in {name for op in OPS.values() for name in (*op.functions, *op.kernels)}:
+        packet, _, overload = name.partition(".")
+        function = getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
+        table = intercept.C._dispatch_dump_table(function.name()) if function else ""
+        for backend, kind in re.findall(r"^Autograd(CPU|CUDA|Meta): .* (\[.*\])$", table, re.M):
+            if kind in keys:
+                assert intercept.autograd_key(function, backend).name == keys[kind], name
+                checked += 1
+    assert checked > 100
 
 
 def test_the_job_s_switches_name_the_mode(tmp_path: Path) -> None:

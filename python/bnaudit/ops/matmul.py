@@ -148,6 +148,12 @@ ARGUMENTS = {
 }
 
 
+def has_even_rows(x: Tensor) -> bool:
+    """Whether its leading axes can be viewed as one."""
+    axes = [(size, stride) for size, stride in zip(x.shape[:-1], x.stride()) if size > 1]
+    return all(outer == size * stride for (_, outer), (size, stride) in zip(axes, axes[1:]))
+
+
 class Matmul(Op):
     name = "matmul"
     inputs = ("x", "w", "bias", "dy", "x_scale", "w_scale", "y_scale")
@@ -248,6 +254,20 @@ class Matmul(Op):
         if w.is_cuda and call.dtype == torch.float32:
             call.placement["tf32"] = flags.allows_tf32(w.device, in_cudnn=False)
             call.metadata["arithmetic"] = "tf32" if call.placement["tf32"] else "f32"
+
+    def describe(self, invocation: Invocation, dtype: torch.dtype) -> Call:
+        """Seeded cases follow what PyTorch does to a strided x before it multiplies."""
+        call, given = super().describe(invocation, dtype), self.tensors_of(invocation)
+        x, w = given["x"], given["w"]
+        if w.dim() == 2 and not has_even_rows(x):
+            # It adds the bias by another kernel, and with a trained w multiplies a packed copy.
+            call.structure = {"bias": False}
+            if w.requires_grad:
+                call.placement.update(layout="rows", view="packed", offset=0)
+        return call
+
+    def with_gradient(self, call: Call, dy: Tensor) -> Call:
+        return replace(super().with_gradient(call, dy), structure={})
 
     def used(self, invocation: Invocation) -> Variant:
         x = self.tensors_of(invocation)["x"]

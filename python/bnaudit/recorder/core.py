@@ -96,7 +96,7 @@ class Recorder(ABC):
                 call, mode = op.describe(invocation, y.dtype), op.used(invocation)
                 inputs = op.tensors_of(invocation)
                 if self.record.folder is not None and all(map(values.can_read, inputs.values())):
-                    call.structure = op.varying_structure(call, inputs)
+                    call.structure.update(op.varying_structure(call, inputs))
         except LeftOut as error:
             self.count_left_out(site, error.reason)
             return

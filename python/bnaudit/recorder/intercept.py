@@ -25,7 +25,7 @@ from bnaudit.recorder.imports import when_imported
 
 C: Any = torch._C
 KEY = C.DispatchKey
-AUTOGRAD_KEYS = ("AutogradCPU", "AutogradCUDA", "AutogradMeta")
+BACKENDS = ("CPU", "CUDA", "Meta")
 
 
 # It returns the call's result, whether from `run` or by other means.
@@ -50,14 +50,16 @@ _handlers: list[Handler] = []
 _libraries: list[Any] = []
 
 
-def original(function: Any, tensors: list[Tensor], is_above_autograd: bool) -> Callable[..., Any]:
-    """The kernel that the dispatcher would have chosen without ours."""
+def original(function: Any, tensors: list[Tensor], above: Any) -> Callable[..., Any]:
+    """The kernel that the dispatcher would have chosen without ours.
+
+    `above` is the key that it chooses at autograd's level, and None for a call below that.
+    """
     key = KEY.CompositeImplicitAutograd
-    if is_above_autograd and not has_kernel(function, key):
-        key = KEY.Autograd
-    elif is_above_autograd:
+    if above is not None:
+        key = above
         # The compiler traces with decompositions of its own, where it has them.
-        if C._dispatch_tls_is_dispatch_key_included(KEY.PythonDispatcher):
+        if key != KEY.Autograd and C._dispatch_tls_is_dispatch_key_included(KEY.PythonDispatcher):
             decompose: Callable[..., Any] = function.decompose
             return decompose
     else:
@@ -74,6 +76,12 @@ def original(function: Any, tensors: list[Tensor], is_above_autograd: bool) -> C
     return functools.partial(function._op_dk, key)
 
 
+def autograd_key(function: Any, backend: str) -> Any:
+    """A back end's own kernel takes the place of a composite one, as CUDA's fused RMS norm does."""
+    key = KEY.CompositeImplicitAutograd
+    return key if has_kernel(function, key) and not has_kernel(function, backend) else KEY.Autograd
+
+
 def has_kernel(function: Any, key: Any) -> bool:
     return bool(C._dispatch_has_kernel_for_dispatch_key(function.name(), key))
 
@@ -83,11 +91,11 @@ def is_traced(tensor: Tensor) -> bool:
     return type(tensor).__name__ == "FunctionalTensor" or bool(is_fake(tensor))
 
 
-def dispatch(function: Any, op: str, is_above_autograd: bool, args: Any, kwargs: Any) -> Any:
+def dispatch(function: Any, op: str, above: Any, args: Any, kwargs: Any) -> Any:
     tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
     # Subclasses and modes have had their turn on the way here.
     with C.DisableTorchFunction():
-        kernel = original(function, tensors, is_above_autograd)
+        kernel = original(function, tensors, above)
         run = functools.partial(kernel, *args, **kwargs)
         # torch.jit.trace would put the recorder's own work into its graph.
         name, defaults = signature(function)
@@ -160,9 +168,9 @@ def signature(function: Any) -> tuple[str, dict[str, Any]]:
 _dispatch = dispatch
 
 
-def kernel_for(function: Any, op: str, is_above_autograd: bool) -> Callable[..., Any]:
+def kernel_for(function: Any, op: str, above: Any = None) -> Callable[..., Any]:
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        return _dispatch(function, op, is_above_autograd, args, kwargs)
+        return _dispatch(function, op, above, args, kwargs)
 
     return kernel
 
@@ -173,7 +181,7 @@ def hide_from_dynamo() -> None:
     from torch._dynamo import decorators, eval_frame
 
     frames: Any = eval_frame
-    frames.skip_code(kernel_for(None, "", False).__code__)
+    frames.skip_code(kernel_for(None, "").__code__)
     _dispatch = decorators.disable(dispatch)
 
 
@@ -191,10 +199,11 @@ def register() -> Any:
         function = getattr(getattr(torch.ops.aten, packet), overload or "default")
         is_composite = has_kernel(function, KEY.CompositeImplicitAutograd)
         if is_composite or (name in OPS[op].kernels and has_kernel(function, KEY.Autograd)):
-            for key in AUTOGRAD_KEYS:
-                library.impl(name, kernel_for(function, op, True), key)
+            for backend in BACKENDS:
+                kernel = kernel_for(function, op, autograd_key(function, backend))
+                library.impl(name, kernel, f"Autograd{backend}")
         # Inference mode skips autograd's keys, but never this one.
-        library.impl(name, kernel_for(function, op, False), "BackendSelect")
+        library.impl(name, kernel_for(function, op), "BackendSelect")
     return library
 
 

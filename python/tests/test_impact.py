@@ -174,13 +174,13 @@ def test_a_torch_mode_computes_the_call(tmp_path: Path, mode: str, name: str) ->
 
 
 def test_a_mode_s_switches_hold_in_its_backward_pass_alone(tmp_path: Path) -> None:
-    inputs = random([(8, 16, 12, 12), (16, 16, 3, 3)])
+    inputs = random([(8, 64, 12, 12), (64, 64, 3, 3)])
     usual = passes(F.conv2d, inputs)
     with flags.using({"cudnn.enabled": False, "mkldnn.enabled": False}):
         native = passes(F.conv2d, inputs)
     with routed(tmp_path, "torch/native"):
         found = passes(F.conv2d, inputs)
-    assert error(found, native) == 0 < error(usual[2:], native[2:])
+    assert error(found, native) == 0 < error(usual[1:], native[1:])
     assert flags.get_flag("cudnn.enabled") and flags.get_flag("mkldnn.enabled")
 
 

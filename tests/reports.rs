@@ -49,6 +49,13 @@ fn verbose_and_markdown_show_every_finding() {
 }
 
 #[test]
+fn a_jobs_minor_results_of_one_pass_are_one_finding() {
+    let printed = on(&Folder::new(), "report --verbose", &["second/job"]).exits(0).stdout;
+    let (_, minor) = printed.split_once("Findings of minor size").unwrap();
+    assert_eq!(minor.matches("torch/eager, groupnorm backward").count(), 1, "{minor}");
+}
+
+#[test]
 fn errata_block_the_engines_that_a_gpu_got_wrong() {
     let (folder, screens) = (Folder::new(), Screens::new());
     for name in ["first/engines", "second/engines", "second/default"] {

@@ -67,7 +67,7 @@ pub fn causes<'a>(
             run
         };
         let parts = match findings[0].result {
-            first if first.is_framework() && !exposure.is_job() => {
+            first if first.is_framework() && !findings.iter().any(|it| it.result.used) => {
                 let parts = by_trigger(findings, &run_of(first));
                 parts.into_iter().flat_map(|part| by_kernel(part, remedies)).collect()
             }

@@ -115,6 +115,7 @@ pub fn not_covered(environment: &Environment, cases: &[Vec<&ModeResult>]) -> Str
     let hint = if environment.has_framework() { "" } else { " (add --python ENV)" };
     let has_own_calls = ran().any(|result| result.is_as_run());
     let parts = match environment.is_of_bundles() {
+        _ if ran().next().is_none() => vec![Some("anything, since no mode ran".into())],
         true => vec![Some("other inputs and other modes than the stored ones".into())],
         false => vec![
             environment.is_on_host().then(|| "any GPU".into()),

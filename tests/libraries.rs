@@ -154,6 +154,18 @@ fn a_crash_that_does_not_come_again_alone_is_a_warning() {
 }
 
 #[test]
+fn a_misaligned_case_is_never_run_beside_other_workers() {
+    let folder = stubs();
+    folder.write("c.toml", CONFIG.replace("[[4, 50]]", "[[4, 50], [8, 50]]") + "offsets = 1");
+    // Beside another worker, this crash would get a second try, which it passes.
+    run(&folder, &format!("{RUN} --jobs 2 --memory 8G"), &[("STUB_FAULT", "error-once")]).exits(1);
+    let report = folder.json("r.json");
+    let verdicts: Vec<_> = results(&report).iter().map(|result| &result["verdict"]).collect();
+    assert_eq!(verdicts.iter().filter(|verdict| **verdict == "crashed").count(), 1);
+    assert_eq!(verdicts.len(), 4);
+}
+
+#[test]
 fn a_config_is_audited_on_the_cudnn_that_logged_it_or_says_otherwise() {
     let screens = Screens::new();
     let folder = stubs();

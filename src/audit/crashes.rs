@@ -21,6 +21,12 @@ pub struct Crashes {
     confirmed: HashSet<Crash>,
 }
 
+/// Kernels often fault on misaligned tensors, and a GPU that other workers share has not always
+/// recovered from that. Such cases are too many in a search to run one by one.
+pub fn invites_a_fault(entry: &Entry) -> bool {
+    entry.case.placement.offset != 0 && !entry.is_drawn()
+}
+
 fn is_crash(result: &ModeResult) -> bool {
     result.verdict == Verdict::Crashed
 }

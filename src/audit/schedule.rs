@@ -2,7 +2,8 @@
 //!
 //! cuDNN compiles the kernels of some engines as it builds their plans, and that takes far longer
 //! than running them. So each thread has workers of its own, and an equal share of the memory. A
-//! case that does not fit beside the others, or in which a mode crashes, runs alone at the end.
+//! case that does not fit beside the others, or in which a mode crashes or is likely to, runs alone
+//! at the end.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -12,7 +13,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::audited::blank_result;
-use super::crashes::Crashes;
+use super::crashes::{Crashes, invites_a_fault};
 use super::judged::{Judged, Judgements};
 use super::{
     Audited, Auditor, Baseline, Interrupted, Prepared, Timing, reference_bytes, scope, shard,
@@ -221,6 +222,10 @@ impl Schedule<'_> {
         for entry in group {
             if signals::interrupted() {
                 return Err(Interrupted);
+            }
+            if !is_alone && invites_a_fault(entry) {
+                put_off.push(entry.clone());
+                continue;
             }
             let first_try = lock(queue).crashes.take_first_try(entry);
             if let Some(audited) = first_try {

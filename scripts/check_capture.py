@@ -121,7 +121,8 @@ def every_op_audited(check: Check) -> None:
     ran = check.run(
         "bnaudit run --config job.toml --fail-scope used --fail-on never --jobs 2", shown=True
     )
-    assert checked.says("15 of 15 calls audited") and ran.says("38 of 38 backward passes")
+    # Each of two steps has seven products with two gradients, and nine other backward passes.
+    assert checked.says("15 of 15 calls audited") and ran.says("46 of 46 backward passes")
 
 
 def batchnorm_findings(check: Check, flag: str, modes: str) -> tuple[set[str], str]:
@@ -145,9 +146,10 @@ def finding(check: Check) -> None:
     """In NCHW every layer's dbeta is a rounding or two off, which is seen and is no alarm."""
     layers, summary = batchnorm_findings(check, "", "")
     in_full = " ".join(check.run("bnaudit report report.json --verbose").output.split())
-    findings = in_full.count("torch/eager, batchnorm backward")
-    check.say(f"{len(layers)} batchnorm layers flagged, as {findings} finding")
-    assert (len(layers), findings) == (20, 1) and "model.to(memory_format=" in in_full
+    minor = in_full.partition("Findings of minor size")[2]
+    findings = minor.count("torch/eager, batchnorm backward")
+    check.say(f"{len(layers)} batchnorm layers flagged; minor findings for them: {findings}")
+    assert (len(layers), findings) == (20, 1) and "model.to(memory_format=" in minor, in_full
     assert "Minor" in summary and "at your scales" not in summary
 
 

@@ -14,10 +14,9 @@
 # that one command may take. RELEASED is a build of the last release, for the step speed_gate.
 set -uo pipefail
 shopt -s nullglob
-# The manual cites the times of these, or they need most of the machine.
-ALONE=(default engines incidents custom explore gate pytorch reruns picks counts capture impact)
-# These run three at a time, the longest first.
-TOGETHER=(full sanitizers tests incidents_pytorch real errata attention arms)
+# They run one at a time, since two timed audits stall each other.
+PASS=(default engines incidents incidents_pytorch custom explore attention gate pytorch reruns picks
+    counts capture real errata impact arms tests sanitizers)
 
 unset results
 if [ "${1:-}" = --out ]; then
@@ -135,7 +134,6 @@ step_picks() {
 }
 step_incidents() { suite incidents; }
 step_incidents_pytorch() { suite incidents-pytorch --python python3; }
-step_full() { suite full; }
 step_real() { limited scripts/real-tensors.sh "$BNAUDIT_BIN" "$out" >/dev/null; }
 step_errata() {
     {
@@ -159,7 +157,8 @@ step_tests() {
     return $status
 }
 
-# The steps from here on are no part of a pass.
+# The steps from here on are no part of a pass. `full` can cost the GPU a reset: see docs/modes.md.
+step_full() { suite full; }
 step_models() {
     local name
     for name in resnet50 resnext101 r2plus1d; do
@@ -182,12 +181,18 @@ store() {
     [ ${#kept[@]} -eq 0 ] || cp -r "${kept[@]}" reports
 }
 
+# Without one, PyTorch jobs and tests would pass on the CPU.
+has_gpu() {
+    timeout -k 5 60 python3 -c 'import ctypes, sys; sys.exit(ctypes.CDLL("libcuda.so.1").cuInit(0))' ||
+        { echo "no GPU answers" && false; }
+}
+
 # In a shell of its own, so that its variables reach no other step.
 run_step() (
     step=$1 start=$SECONDS
     out=${results:-$scratch/results}/$step
     mkdir -p "$out"
-    if "step_$step" && python3 scripts/check_reports.py "$out" "$step" && { [ -v results ] || store; }; then
+    if "step_$step" && has_gpu && python3 scripts/check_reports.py "$out" "$step" && { [ -v results ] || store; }; then
         echo "$step: done in $((SECONDS - start)) s"
     else
         touch "$scratch/failed"
@@ -210,14 +215,8 @@ export OLD_CUDNN=${OLD_CUDNN:-$(ldconfig -p | awk '/libcudnn\.so\./ { print $NF;
 : "${CUDNN_PATH:?set it to a cuDNN}" "${OLD_CUDNN:?set it to the cuDNN before the upgrade}"
 scratch=$(mktemp -d)
 trap '[ -e "$scratch/failed" ] || rm -rf "$scratch"' EXIT
-for step in "${@:-${ALONE[@]}}"; do
+for step in "${@:-${PASS[@]}}"; do
     run_step "$step"
+    [ ! -e "$scratch/failed" ] || has_gpu || exit
 done
-if [ $# -eq 0 ]; then
-    for step in "${TOGETHER[@]}"; do
-        [ "$(jobs -pr | wc -l)" -lt 3 ] || wait -n
-        run_step "$step" &
-    done
-    wait
-fi
 [ ! -e "$scratch/failed" ]

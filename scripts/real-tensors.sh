@@ -41,4 +41,4 @@ for result in json.load(gzip.open(sys.argv[1]))["results"]:
 for mode in sorted(ran):
     print(f"{mode}: flagged in {len(flagged[mode])} of {len(ran[mode])} layers")
 PYTHON
-} 2>&1 | tee "$out/real-tensors.txt"
+} 2>&1 | sed "s|$(pwd -P)/||g" | tee "$out/real-tensors.txt"

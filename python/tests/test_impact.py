@@ -180,7 +180,7 @@ def test_a_mode_s_switches_hold_in_its_backward_pass_alone(tmp_path: Path) -> No
         native = passes(F.conv2d, inputs)
     with routed(tmp_path, "torch/native"):
         found = passes(F.conv2d, inputs)
-    assert error(found, native) == 0 < error(usual[1:], native[1:])
+    assert error(found, native) == 0 < error(usual[2:], native[2:])
     assert flags.get_flag("cudnn.enabled") and flags.get_flag("mkldnn.enabled")
 
 

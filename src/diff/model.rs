@@ -58,26 +58,27 @@ pub struct Diff<'a> {
     pub summary: Option<&'a serde_json::Value>,
 }
 
+fn by_case<'a>(modes: impl Iterator<Item = (&'a str, &'a str)>) -> BTreeMap<String, Vec<String>> {
+    let mut cases = BTreeMap::<_, Vec<_>>::new();
+    for (case, mode) in modes {
+        cases.entry(case.to_owned()).or_default().push(mode.to_owned());
+    }
+    cases
+}
+
 impl Diff<'_> {
     /// By case, the modes that may vary from run to run and look worse, so that only more runs can tell.
     pub fn doubtful_modes(&self) -> BTreeMap<String, Vec<String>> {
-        let mut modes = BTreeMap::<_, Vec<_>>::new();
-        for Pair { old, new, .. } in self.pairs.iter().filter(|pair| pair.is_doubtful) {
-            modes
-                .entry(new.result.case.clone())
-                .or_default()
-                .extend([old.mode.into(), new.mode.into()]);
-        }
-        modes
+        let doubtful = self.pairs.iter().filter(|pair| pair.is_doubtful);
+        by_case(doubtful.flat_map(|Pair { old, new, .. }| {
+            [old.mode, new.mode].map(|mode| (new.result.case.as_str(), mode))
+        }))
     }
 
     /// By case, the modes that look markedly slower.
     pub fn slower_modes(&self) -> BTreeMap<String, Vec<String>> {
-        let mut modes = BTreeMap::<_, Vec<_>>::new();
-        for change in self.changes.iter().filter(|change| change.kind == Kind::Slower) {
-            modes.entry(change.case.to_owned()).or_default().push(change.mode.to_owned());
-        }
-        modes
+        let slower = self.changes.iter().filter(|change| change.kind == Kind::Slower);
+        by_case(slower.map(|change| (change.case, change.mode)))
     }
 
     /// The new side as the next gate's baseline. A job's modes were named under the old library,

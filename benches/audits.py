@@ -170,6 +170,7 @@ class Audits:
             "inputs": ["normal"],
             "seeds": list(range(1, seeds + 1)),
         }
+        self.empty_caches()
         return self.bnaudit.audit_config(
             {"knobs": "default", "repeats": 2, "conv": [block]}, *flags
         )
@@ -190,10 +191,14 @@ class Audits:
 
     def steps(self) -> Iterator[Row]:
         job = self.python("examples/impact/train.py")
-        audits = (
-            self.bnaudit.watched("run", "--out", "--steps", n, "--", *job) for n in ("3", "30")
-        )
-        yield tenfold("steps of a job", *audits)
+
+        def run(steps: int) -> Audit:
+            self.empty_caches()
+            return self.bnaudit.watched("run", "--out", "--steps", str(steps), "--", *job)
+
+        # The first run may have to compile PyTorch's source.
+        run(1)
+        yield tenfold("steps of a job", run(3), run(30))
 
     def bundles(self) -> Iterator[Row]:
         def check(count: int) -> Audit:

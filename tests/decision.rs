@@ -123,6 +123,16 @@ fn a_framework_s_crashes_are_told_apart_by_their_message() {
 }
 
 #[test]
+fn only_a_convolution_s_engine_is_blocked_by_errata() {
+    let engines = [destroying("engine-0"), ok("engine-2")];
+    judge(&engines, "").says("Fix: block the engine").says("bnaudit errata");
+    let case = "op=groupnorm,shape=64x32,groups=32,pass=forward,dtype=f32,layout=nchw";
+    let of_norm = engines.map(|result| with(result, json!({ "case": case, "op": "groupnorm" })));
+    let ran = judge(&of_norm, "").says("Fix: use another engine (ok on this case");
+    assert!(!ran.stdout.contains("errata"), "{}", ran.stdout);
+}
+
+#[test]
 fn the_fix_is_the_narrowest_switch_and_fits_the_op() {
     let fields = "dy_layout=bshd,layout=bhsd";
     let other = |mode: &str, time: f64| {

@@ -17,7 +17,7 @@ pub fn beware(cases: usize) -> String {
 impl Remedy<'_> {
     /// `use cudnn/spatial`.
     pub fn action(&self) -> String {
-        let to = self.example.1;
+        let (from, to) = self.example;
         match self.change {
             Change::NoAutotuning => "turn autotuning off".into(),
             Change::GradientOrder => "give the gradient the output's memory order".into(),
@@ -32,7 +32,9 @@ impl Remedy<'_> {
                 .action
                 .as_ref()
                 .map_or_else(|| format!("use {}", to.mode), |it| excerpt(it)),
-            Change::OtherEngine => "block the engine".into(),
+            // Errata reach only what a framework chooses among, and so no engine of a norm.
+            Change::OtherEngine if from.is_tunable() => "block the engine".into(),
+            Change::OtherEngine => "use another engine".into(),
             Change::F32 => "compute this op in f32".into(),
         }
     }
@@ -77,7 +79,8 @@ impl Remedy<'_> {
             Change::F32Parameters => lines::F32_PARAMETERS,
             Change::Packed => lines::PACKED,
             Change::F32Sums => lines::F32_SUMS,
-            Change::OtherEngine => lines::BLOCK_ENGINES,
+            Change::OtherEngine if from.is_tunable() => lines::BLOCK_ENGINES,
+            Change::OtherEngine => return Vec::new(),
             Change::F32 => lines::F32,
             Change::Mode(_) | Change::DefaultPick | Change::Compile => {
                 let both = from.traits.unselect.iter().chain(&to.traits.select);

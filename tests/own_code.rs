@@ -130,6 +130,17 @@ fn torch_a_gate_reruns_a_mode_that_varies_and_fails_only_if_it_is_really_worse()
 
 #[test]
 #[ignore = "needs PyTorch"]
+fn torch_a_gate_sees_each_output_in_all_runs() {
+    let sides = format!("--old {} --new {} --config c.toml", release("2_4"), release("2_6"));
+    let block = FORWARD.replace("softmax", "layernorm");
+    for (name, exit) in [("races_in_both", 0), ("races_after_upgrade", 1)] {
+        let folder = with_functions(&[(name, "layernorm", "passes = 'forward'")], &block);
+        folder.run(&format!("gate {sides} --modes user/*")).exits(exit);
+    }
+}
+
+#[test]
+#[ignore = "needs PyTorch"]
 fn torch_a_gate_times_a_slower_mode_again() {
     let sides = format!("--old {} --new {} --config c.toml", release("2_4"), release("2_6"));
     let functions = [("disturbed_once", "softmax", ""), ("slows_down", "softmax", "")];

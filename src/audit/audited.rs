@@ -124,8 +124,8 @@ pub(super) fn debt(mode: &Mode, run: &Run, case: &Case) -> Option<String> {
 pub(super) fn summarise(runs: &[(Run, ModeResult)], time_us: Option<f64>) -> Option<ModeResult> {
     let (run, worst) = runs.iter().max_by(|a, b| a.1.by_gravity(&b.1))?;
     let mut worst = worst.clone();
-    if runs.iter().any(|other| other.0.digest != run.digest) {
-        runs.iter().for_each(|other| worst.note_best_of(&other.1));
+    if runs.iter().any(|other| other.0.digest != run.digest || other.1.strays_beyond(&worst)) {
+        runs.iter().for_each(|other| worst.note_lesser_run(&other.1));
     }
     Some(ModeResult {
         time_us: time_us.map(|time_us| (time_us * 10.0).round() / 10.0),

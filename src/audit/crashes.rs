@@ -103,6 +103,9 @@ fn keep_findings(now: &mut Audited, first_try: Audited) {
             again if is_mere_crash && again.as_deref().is_none_or(is_cleared) => {
                 now.unconfirmed_crashes.push(found)
             }
+            Some(again) if again.verdict.is_judged() && found.verdict.is_judged() => {
+                again.add_runs(&found)
+            }
             Some(again) if again.verdict.ran() && again.verdict >= found.verdict => {}
             Some(again) => *again = found,
             None => now.results.push(found),

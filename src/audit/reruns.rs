@@ -22,7 +22,12 @@ impl Audit {
         let mut again = self.narrowed(modes, Origin::Rerun);
         again.suite.settings.repeats = RERUNS;
         for (report, again) in reports.iter_mut().zip(again.run()?.reports) {
-            merge(report, &again, add_runs);
+            merge(report, &again, |result, more| {
+                if !result.control && more.verdict.is_judged() {
+                    result.add_runs(more);
+                    result.reruns = RERUNS;
+                }
+            });
             report.mark_minor();
         }
         Ok(())
@@ -65,21 +70,4 @@ fn merge(report: &mut Report, again: &Report, add: impl Fn(&mut ModeResult, &Mod
             add(result, more);
         }
     }
-}
-
-/// Runs that gave no verdict leave the result as it is.
-fn add_runs(result: &mut ModeResult, more: &ModeResult) {
-    if result.control || !more.verdict.is_judged() {
-        return;
-    }
-    let first = result.clone();
-    if more.by_gravity(&first).is_gt() {
-        let ModeResult { verdict, reason, stray_writes, outputs, outputs_digest, .. } =
-            more.clone();
-        *result =
-            ModeResult { verdict, reason, stray_writes, outputs, outputs_digest, ..first.clone() };
-    }
-    [&first, more].into_iter().for_each(|runs| result.note_best_of(runs));
-    let is_same = [first.deterministic, more.deterministic, more.same_bits(&first)];
-    (result.deterministic, result.reruns) = (Some(!is_same.contains(&Some(false))), RERUNS);
 }

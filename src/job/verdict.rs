@@ -239,13 +239,13 @@ pub fn merged(judged: Vec<Judged>, kinds: &Kinds) -> Vec<Call> {
     let calls = judged.into_iter().filter_map(|Judged { label, outcome, parcel }| {
         Some(Call { label, result: outcome.ok()?.result, parcel })
     });
-    let worst = |alike: Vec<Call>| {
+    let worst = |mut alike: Vec<Call>| {
         let own = group_by(alike.iter(), |call| (call.label.process, call.label.kind));
         let calls = own.iter().map(|same| kinds.calls(&same[0].label)).sum();
         let rank = |call: &Call| (call.result.verdict, !call.result.minor, call.parcel.is_some());
-        let mut worst = alike
-            .into_iter()
-            .max_by(|a, b| rank(a).cmp(&rank(b)).then(a.result.by_gravity(&b.result)))?;
+        alike.sort_by(|a, b| rank(a).cmp(&rank(b)).then(a.result.by_gravity(&b.result)));
+        let mut worst = alike.pop()?;
+        alike.iter().rev().for_each(|call| worst.result.note_lesser_call(&call.result));
         worst.result.calls = Some(calls);
         Some(worst)
     };

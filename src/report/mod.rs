@@ -18,6 +18,7 @@ mod model;
 mod query;
 pub mod remedy;
 pub mod rerun;
+mod runs;
 mod search;
 mod selection;
 mod threshold;

@@ -226,7 +226,8 @@ pub struct ModeResult {
     /// How many more runs a gate made, to tell a regression from noise.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reruns: usize,
-    /// A hash of the judged run's outputs, the same from every back end.
+    /// A hash of the judged run's outputs, the same from every back end. Absent if `outputs` are
+    /// of several runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outputs_digest: Option<String>,
     /// Whether that is a hash that bnaudit 0.1.0 took on the CPU, which compares only with its like.
@@ -239,7 +240,7 @@ pub struct ModeResult {
     /// cuDNN's overflow flag after a persistent batchnorm. It never decides a verdict.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overflow_flag: Option<bool>,
-    /// The worst of the repeats.
+    /// Each is that of the run in which it was worst.
     pub outputs: Vec<OutputResult>,
 }
 

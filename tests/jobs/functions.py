@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 IS_UPGRADED = not torch.__version__.startswith("2.4")
-first_calls, timed_calls, noisy_calls = (itertools.count() for _ in range(3))
+first_calls, timed_calls, noisy_calls, racing_calls = (itertools.count() for _ in range(4))
 weights = {}
 IS_FIRST_WORKER = not Path("disturbed").exists()
 
@@ -55,6 +55,21 @@ def unlucky_at_first(x):
 
 def varies_and_worsens(x):
     return x.softmax(1) * (1 + (5e-3 if IS_UPGRADED else 1e-3) + 1e-6 * torch.rand(1))
+
+
+def with_nan(x, gamma, beta, eps, in_mean):
+    mean = x.mean(1) * (torch.nan if in_mean else 1)
+    return {"y": F.layer_norm(x, gamma.shape, gamma, beta, eps) * torch.nan, "mean": mean}
+
+
+def races_in_both(x, gamma, beta, eps):
+    """y is always NaN. In both releases the mean is too, but in other calls."""
+    call = next(racing_calls)
+    return with_nan(x, gamma, beta, eps, call != 1 if IS_UPGRADED else call == 1)
+
+
+def races_after_upgrade(x, gamma, beta, eps):
+    return with_nan(x, gamma, beta, eps, IS_UPGRADED and next(racing_calls) == 1)
 
 
 def disturbed_once(x):

@@ -127,6 +127,36 @@ fn a_mode_that_was_rerun_fails_only_if_its_runs_lie_apart() {
 }
 
 #[test]
+fn a_race_on_the_old_side_excuses_rare_faults_and_no_steady_one() {
+    let between = |name, best: f64, worst: f64| {
+        let verdict = if worst > 1e-2 { "destroying" } else { "ok" };
+        let best = json!({ "relative_error": best, "excess": best / 16e-7 });
+        with(output(name, verdict, worst, worst / 4e-7), json!({ "best": best }))
+    };
+    let nan = json!({ "relative_error": "inf", "budget_ratio": "inf", "nan_count": 32 });
+    let sound = between("dbias", 1e-7, 1e-7);
+    let rare_nan = with(between("dbias", 1e-7, 1.0), nan.clone());
+    let steady_nan = with(output("dbias", "destroying", 0.0, 0.0), nan);
+    for reruns in [0, 30] {
+        let side = |dw: &Value, dbias: &Value| {
+            let runs = json!({ "deterministic": false, "reruns": reruns, "outputs": [dw, dbias] });
+            [with(destroying("engine-0"), runs)]
+        };
+        let racing = between("dw", 1e-7, 1.0);
+        let (lucky, unlucky) = (side(&racing, &sound), side(&racing, &rare_nan));
+        diff(&lucky, &unlucky).exits(0).says("Faults on both sides: 1");
+        diff(&unlucky, &lucky).exits(0).says("Faults on both sides: 1");
+        diff(&lucky, &side(&racing, &steady_nan)).exits(1);
+        diff(&lucky, &[unjudged("engine-0", "crashed")]).exits(1);
+        let stray = json!({ "reason": "wrote past the end of dw" });
+        diff(&lucky, &[with(lucky[0].clone(), stray)]).exits(1);
+        for no_race in [between("dw", 0.69, 0.7), between("dw", 1e-3, 2e-2)] {
+            diff(&side(&no_race, &sound), &side(&no_race, &rare_nan)).exits(1);
+        }
+    }
+}
+
+#[test]
 fn only_far_more_nan_is_a_regression() {
     let with_nan = |count: u64| {
         let mut result = destroying("fft");

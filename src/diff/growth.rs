@@ -17,6 +17,8 @@ const SMALL_MOVE: f64 = 1.25;
 const MORE_NOT_FINITE: f64 = 2.0;
 /// An error under this share of its budget never counts as grown: it is still ordinary rounding.
 const NEGLIGIBLE_RATIO: f64 = 0.25;
+/// An output with such an error has no correct digit.
+const GARBAGE: f64 = 0.1;
 
 type ModeKey<'a> = (&'a str, &'a str, &'a str);
 
@@ -92,28 +94,34 @@ impl<'a> Rule<'a> {
     ) -> Movement<'r> {
         let was_rerun = noisy && new.reruns > 0;
         let movement = self.movement_within(old, new, noisy && !was_rerun);
-        let overlaps = match movement.kind {
-            Some(Kind::Regressed) => was_rerun && !self.are_apart(old, new),
-            Some(Kind::Improved) => was_rerun && !self.are_apart(new, old),
-            _ => false,
+        let (better, worse) = match movement.kind {
+            Some(Kind::Regressed) => (old, new),
+            Some(Kind::Improved) => (new, old),
+            _ => return movement,
         };
-        Movement { kind: if overlaps { Some(Kind::Noise) } else { movement.kind }, ..movement }
+        let races = noisy && is_racing(better) && worse.verdict.is_judged();
+        if !(races || was_rerun) || self.are_apart(better, worse, races) {
+            return movement;
+        }
+        // A race stays among the faults on both sides.
+        Movement { kind: (!races).then_some(Kind::Noise), ..movement }
     }
 
     /// Whether every run of `worse` errs more than every run of `better`. A fault that strikes only
-    /// now and then sets them apart too, by one run that lies far outside.
-    fn are_apart(&self, better: &ModeResult, worse: &ModeResult) -> bool {
+    /// now and then sets them apart too, by one run that lies far outside, unless `better` `races`.
+    fn are_apart(&self, better: &ModeResult, worse: &ModeResult, races: bool) -> bool {
         let is_apart = |is: &OutputResult| {
             let Some(was) = better.output(&is.name).filter(|was| was.verdict.is_judged()) else {
                 return true;
             };
             let (best, error, excess) = (is.best_run(), was.relative_error.0, was.excess());
+            let has_outlier = is.relative_error.0 >= self.factor * error
+                || is.verdict.is_flagged() && is.excess() >= self.factor * excess
+                || is_less_finite(was, is);
             best.relative_error.0 > error
                 || best.excess.0 > excess
-                || is.relative_error.0 >= self.factor * error
-                || is.verdict.is_flagged() && is.excess() >= self.factor * excess
                 || is.verdict > was.verdict && is.flaw.is_some()
-                || is_less_finite(was, is)
+                || has_outlier && !races
         };
         worse.strays_beyond(better)
             || better.verdict == Verdict::Crashed
@@ -182,6 +190,16 @@ impl<'a> Rule<'a> {
             Movement { kind: None, output: worst(new) }
         }
     }
+}
+
+/// Whether an output is garbage in some runs and far better in others. What such a race does in
+/// its rare runs, and to which output, no number of runs can bound.
+fn is_racing(result: &ModeResult) -> bool {
+    result.outputs.iter().any(|it| {
+        it.verdict == Verdict::Destroying
+            && it.error_size() >= GARBAGE
+            && it.relative_error.0 > NOISE * it.best_run().relative_error.0
+    })
 }
 
 /// Whether a flagged output has far more NaN than before, or far more NaN and Inf together.

@@ -166,6 +166,24 @@ fn a_misaligned_case_is_never_run_beside_other_workers() {
 }
 
 #[test]
+fn an_audit_that_loses_its_gpu_ends_at_once_and_can_be_resumed() {
+    let screens = Screens::new();
+    let folder = stubs();
+    let shapes: Vec<_> = (1..=60).map(|rows| [rows, 50]).collect();
+    folder.write("c.toml", CONFIG.replace("[[4, 50]]", &format!("{shapes:?}")));
+    let audit = format!("{RUN} --jobs 1");
+    run(&folder, &audit, &[("STUB_FAULT", "lose-gpu")]).exits(1).shown(&screens);
+    assert!(
+        folder.read("lost").len() < 30,
+        "it tried to start a worker for each case that was left"
+    );
+    assert_eq!(folder.json("r.json")["complete"], false);
+    std::fs::remove_file(folder.path("lost")).unwrap();
+    run(&folder, &format!("{audit} --resume"), &[]).exits(0);
+    assert_eq!(results(&folder.json("r.json")).len(), 120);
+}
+
+#[test]
 fn a_config_is_audited_on_the_cudnn_that_logged_it_or_says_otherwise() {
     let screens = Screens::new();
     let folder = stubs();

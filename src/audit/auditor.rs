@@ -5,7 +5,7 @@ use super::judged::{Judged, Judgements};
 use super::runs::CaseRuns;
 use super::times::Times;
 use super::{Audited, Prepared, Timers, Timing, gpu_lock, scope};
-use crate::backends::{Demand, Session, Target};
+use crate::backends::{Demand, Session, Stop, Target};
 use crate::case::Case;
 use crate::config::{Entry, Suite};
 use crate::error::Result;
@@ -18,6 +18,12 @@ use crate::worker::{Device, FailureKind, Mode, ModeFilter, Request, SharedTensor
 /// A signal ended the case before it was finished.
 #[derive(Clone, Copy, Debug)]
 pub struct Interrupted;
+
+impl From<Interrupted> for Stop {
+    fn from(_: Interrupted) -> Self {
+        Self::Interrupted
+    }
+}
 
 /// The modes of a case that the entry and `modes` both select.
 pub(super) fn request(entry: &Entry, modes: &[String]) -> Request {
@@ -76,16 +82,20 @@ impl Auditor {
         Self { sessions, timers: Timers::default(), times: Times::default(), ..*self }
     }
 
-    /// Starts the workers that these cases need and lack. False if that fails.
-    pub(super) fn wake(&mut self, entries: &[Entry], modes: &[String], scope: Scope) -> bool {
+    /// Starts the workers that these cases need and lack.
+    pub(super) fn wake(
+        &mut self,
+        entries: &[Entry],
+        modes: &[String],
+        scope: Scope,
+    ) -> Result<(), Stop> {
         let is_wanted = |session: &&mut Session| {
             let offers =
                 |e: &Entry| session.backend.may_offer(&e.case, &scope::filter(e, scope).and(modes));
             session.worker.is_none() && entries.iter().any(offers)
         };
         let mut wanted: Vec<_> = self.sessions.iter_mut().filter(is_wanted).collect();
-        let are_up = on_each(&mut wanted, &|session| gpu_lock::restart(session).is_ok());
-        !are_up.contains(&false)
+        on_each(&mut wanted, &|session| gpu_lock::restart(session)).into_iter().collect()
     }
 
     /// Takes over the libraries and times that a copy has noted.

@@ -22,9 +22,9 @@ pub struct Crashes {
 }
 
 /// Kernels often fault on misaligned tensors, and a GPU that other workers share has not always
-/// recovered from that. Such cases are too many in a search to run one by one.
+/// recovered from that.
 pub fn invites_a_fault(entry: &Entry) -> bool {
-    entry.case.placement.offset != 0 && !entry.is_drawn()
+    entry.case.placement.offset != 0
 }
 
 fn is_crash(result: &ModeResult) -> bool {
@@ -151,6 +151,13 @@ mod tests {
         assert!(stands(&["crash", "crash"]) && stands(&["hang wrong", "ok wrong"]));
         assert!(!stands(&["crash"]) && !stands(&["ok", "crash"]) && !stands(&["hang", "hang"]));
         assert!(!stands(&["hang", "wrong"]) && !stands(&["crash", "ok wrong"]));
+    }
+
+    #[test]
+    fn a_drawn_case_that_is_misaligned_runs_alone_too() {
+        let mut misaligned = entry();
+        misaligned.case.placement.offset = 1;
+        assert!(invites_a_fault(&misaligned) && !invites_a_fault(&entry()));
     }
 
     #[test]

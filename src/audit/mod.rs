@@ -41,8 +41,8 @@ use progress::Progress;
 pub use progress::progress_bar;
 pub use shard::{parse_shard, select_shard};
 
-use crate::backends::Target;
 use crate::backends::native::cache;
+use crate::backends::{Stop, Target};
 use crate::config::{Entry, Origin, Suite};
 use crate::error::{Error, Exit, Result};
 use crate::ops::host::controls;
@@ -236,7 +236,7 @@ impl Audit {
         let (files, modes, memory, jobs) = (&self.suite.files, &self.modes, self.memory, self.jobs);
         let (scope, timing, baseline) = (self.scope, self.timing, &*self.baseline);
         let schedule = schedule::Schedule { files, modes, scope, memory, jobs, timing, baseline };
-        let ending = run_controls(auditors, reports).and_then(|()| {
+        let ending = run_controls(auditors, reports).map_err(Stop::from).and_then(|()| {
             schedule.run(auditors, &left, |entry, audited| {
                 let id = entry.case.to_string();
                 // A case with a gap is tried again by `--resume`.
@@ -261,14 +261,16 @@ impl Audit {
         for (side, (report, auditor)) in reports.iter_mut().zip(auditors).enumerate() {
             let cases: Vec<_> =
                 finished.iter().map(|(entry, audited)| (*entry, &audited[side])).collect();
-            if ending.is_err() {
+            if let Err(stop) = &ending {
                 let hint =
                     if self.journal.is_some() { ". Add --resume to finish the rest" } else { "" };
-                report.incomplete.push(format!(
-                    "interrupted after {} of {} cases{hint}",
-                    cases.len(),
-                    entries.len()
-                ));
+                let after = format!("after {} of {} cases", cases.len(), entries.len());
+                report.incomplete.push(match stop {
+                    Stop::Interrupted => format!("interrupted {after}{hint}"),
+                    Stop::Failed(failure) => {
+                        format!("{after}, {}. Run `bnaudit doctor`{hint}", failure.reason())
+                    }
+                });
             } else {
                 let has_own_calls =
                     self.suite.notes.job.as_ref().is_some_and(|it| it.as_run.is_some());

@@ -33,6 +33,8 @@ pub struct CaseRuns<'a> {
     compiled: Vec<String>,
     /// The worker was replaced, so the first runs have not loaded its kernels.
     is_cold: bool,
+    /// Why no new worker started. Trying again for each mode could take a timeout each.
+    failed_start: Option<Failure>,
 }
 
 /// A mode's runs, each with its result, and what ended them early.
@@ -55,9 +57,21 @@ impl<'a> CaseRuns<'a> {
         timing: Timing,
     ) -> Self {
         let (case, origin) = (&entry.case, entry.origin);
-        let (lock, compiled, is_cold) = Default::default();
+        let (lock, compiled, is_cold, failed_start) = Default::default();
         times.begin(case);
-        Self { session, timers, times, case, origin, timing, request, lock, compiled, is_cold }
+        Self {
+            session,
+            timers,
+            times,
+            case,
+            origin,
+            timing,
+            request,
+            lock,
+            compiled,
+            is_cold,
+            failed_start,
+        }
     }
 
     /// Adds a result for each mode to `audited`. `blank` gives a result's fields before any run.
@@ -150,6 +164,17 @@ impl<'a> CaseRuns<'a> {
         }
     }
 
+    fn restart(&mut self) -> Result<(), Stop> {
+        if let Some(failure) = &self.failed_start {
+            return Err(failure.clone().into());
+        }
+        gpu_lock::restart(self.session).inspect_err(|stop| {
+            if let Stop::Failed(failure) = stop {
+                self.failed_start = Some(failure.clone());
+            }
+        })
+    }
+
     /// Hands the case to the worker, which is started if there is none.
     fn load(&mut self, judged: &Judged) -> Result<Listing, Stop> {
         self.lock.release();
@@ -157,7 +182,7 @@ impl<'a> CaseRuns<'a> {
         self.times.forget_launches();
         let (start, case, request) = (Instant::now(), self.case, self.request.clone());
         if self.session.worker.is_none() {
-            gpu_lock::restart(self.session)?;
+            self.restart()?;
         }
         let listing = self.order(|worker| worker.load(case, &judged.prepared.inputs, &request));
         self.timers.add("load", start);

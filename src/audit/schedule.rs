@@ -3,7 +3,7 @@
 //! cuDNN compiles the kernels of some engines as it builds their plans, and that takes far longer
 //! than running them. So each thread has workers of its own, and an equal share of the memory. A
 //! case that does not fit beside the others, or in which a mode crashes or is likely to, runs alone
-//! at the end.
+//! at the end. If no worker starts even then, the audit ends: its GPU may be lost.
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -18,6 +18,7 @@ use super::judged::{Judged, Judgements};
 use super::{
     Audited, Auditor, Baseline, Interrupted, Prepared, Timing, reference_bytes, scope, shard,
 };
+use crate::backends::Stop;
 use crate::config::{Entry, Files};
 use crate::report::Scope;
 use crate::threads::{both, give_way, lock, on_each};
@@ -65,7 +66,7 @@ impl Schedule<'_> {
         auditors: &mut [Auditor],
         entries: &'e [Entry],
         finished: impl FnMut(&Entry, Vec<Audited>) + Send,
-    ) -> Result<(), Interrupted> {
+    ) -> Result<(), Stop> {
         let mut batches: Vec<_> = entries.chunk_by(|a, b| a.case.shares_plans(&b.case)).collect();
         let threads = self.threads(auditors, entries).min(batches.len());
         if threads > 1 {
@@ -99,18 +100,22 @@ impl Schedule<'_> {
             // A worker remembers the plans that it had no memory for.
             auditors.iter_mut().for_each(Auditor::release);
         }
-        let put_off = std::mem::take(&mut lock(&queue).put_off);
+        let mut put_off = std::mem::take(&mut lock(&queue).put_off);
+        for (batch, _) in std::mem::take(&mut lock(&queue).waiting) {
+            put_off.extend(shard::by_reference(batch).into_iter().map(<[Entry]>::to_vec));
+        }
         put_off.iter().try_for_each(|group| {
             accounted(auditors, |auditors| {
                 let room = self.make_room(auditors, group, self.memory);
-                self.beside_reference(auditors, group, room, true, |auditors, prepared, _| {
+                self.beside_reference(auditors, group, room, true, |auditors, prepared| {
                     self.audit(auditors, group, prepared, &queue, true)
-                })
+                })??;
+                Ok(())
             })
         })
     }
 
-    /// A further thread. If its workers cannot start, the others do its work.
+    /// A further thread.
     fn help<F: FnMut(&Entry, Vec<Audited>)>(
         &self,
         mut copies: Vec<Auditor>,
@@ -125,6 +130,7 @@ impl Schedule<'_> {
         (copies, ending)
     }
 
+    /// If this thread's workers cannot start, it leaves the rest to the others.
     fn work<F: FnMut(&Entry, Vec<Audited>)>(
         &self,
         auditors: &mut [Auditor],
@@ -144,12 +150,10 @@ impl Schedule<'_> {
                     lock(queue).put_off.push(group.to_vec());
                     continue;
                 }
-                // The first thread goes on, and its results say why a worker cannot start.
-                let audit = |auditors: &mut [Auditor], prepared: &_, are_awake| {
-                    let audit = || self.audit(auditors, group, prepared, queue, is_alone);
-                    (are_awake || number == 0).then(audit)
+                let audit = |auditors: &mut [Auditor], prepared: &_| {
+                    self.audit(auditors, group, prepared, queue, is_alone)
                 };
-                let Some(ending) = self.beside_reference(auditors, group, room, is_alone, audit)
+                let Ok(ending) = self.beside_reference(auditors, group, room, is_alone, audit)
                 else {
                     let left = [group].into_iter().chain(groups);
                     lock(queue).put_off.extend(left.map(<[Entry]>::to_vec));
@@ -161,7 +165,7 @@ impl Schedule<'_> {
         Ok(())
     }
 
-    /// Calls `audit` with a group's inputs, and whether the workers that it lacked have started.
+    /// Calls `audit` with a group's inputs, once the workers that it lacked have started.
     /// The reference is computed meanwhile, since workers need none to build their plans. Only a
     /// case that runs alone waits for it, so that nothing disturbs its modes.
     fn beside_reference<T>(
@@ -170,13 +174,13 @@ impl Schedule<'_> {
         group: &[Entry],
         room: Result<(), u64>,
         is_alone: bool,
-        audit: impl FnOnce(&mut [Auditor], &Result<Prepared, String>, bool) -> T,
-    ) -> T {
+        audit: impl FnOnce(&mut [Auditor], &Result<Prepared, String>) -> T,
+    ) -> Result<T, Stop> {
         if let Err(need) = room {
             let limit = text::bytes(self.memory);
             let reason =
                 format!("needs {need} bytes of host memory, over the --memory limit of {limit}");
-            return audit(auditors, &Err(reason), true);
+            return Ok(audit(auditors, &Err(reason)));
         }
         let prepared = LazyLock::new(|| Prepared::new(&group[0].case, self.files));
         let reference = || {
@@ -193,7 +197,8 @@ impl Schedule<'_> {
         };
         let modes = || {
             let start = Instant::now();
-            let are_awake = on_each(auditors, &|own| own.wake(group, self.modes, self.scope));
+            let woken = on_each(auditors, &|own| own.wake(group, self.modes, self.scope));
+            woken.into_iter().collect::<Result<(), _>>()?;
             let (waking, prepared) = (start.elapsed(), &*prepared);
             let drawn = start.elapsed();
             if is_alone {
@@ -204,7 +209,7 @@ impl Schedule<'_> {
                 timers.count("inputs", drawn - waking);
                 timers.count("reference", start.elapsed() - drawn);
             }
-            audit(auditors, prepared, !are_awake.contains(&false))
+            Ok(audit(auditors, prepared))
         };
         both(modes, reference).0
     }

@@ -1,11 +1,13 @@
 // A stand-in for the CUDA driver whose "device memory" is the heap, for faults that a real GPU
 // does not have on demand. STUB_DRIVER is its version, STUB_INIT the status of cuInit, and
 // STUB_MEMORY the largest allocation. STUB_BUSY names a file: the first process to create it finds
-// the memory taken, for as many allocations as one case tries.
+// the memory taken, for as many allocations as one case tries. While the file `lost` exists, cuInit
+// finds no device, and adds a byte to that file.
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static long setting(const char *name, long otherwise) {
     const char *text = getenv(name);
@@ -24,7 +26,11 @@ CREATES(cuDevicePrimaryCtxRetain) CREATES(cuCtxGetCurrent) CREATES(cuStreamCreat
 CREATES(cuEventCreate) CREATES(cuModuleLoadData)
 COPIES(cuMemcpyHtoDAsync_v2) COPIES(cuMemcpyDtoHAsync_v2) COPIES(cuMemcpyDtoDAsync_v2)
 
-int cuInit(void) { return setting("STUB_INIT", 0); }
+int cuInit(void) {
+    const int no_device = 100, lost = open("lost", O_WRONLY | O_APPEND);
+    return lost >= 0 && write(lost, ".", 1) ? no_device : setting("STUB_INIT", 0);
+}
+
 int cuDriverGetVersion(int *version) { *version = setting("STUB_DRIVER", 13000); return 0; }
 int cuGetErrorString(int status, const char **text) { *text = "stub error"; return 0; }
 int cuDeviceGetCount(int *count) { *count = 1; return 0; }

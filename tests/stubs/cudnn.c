@@ -33,6 +33,7 @@ int cudnnSoftmaxForward(void *handle, int algorithm, int mode, void *alpha, cons
     if (!strcmp(fault, "hang")) sleep(600);
     if (!strcmp(fault, "error")) return 5000;
     if (!strcmp(fault, "error-once") && open("failed", O_CREAT | O_EXCL, 0600) >= 0) return 5000;
+    if (!strcmp(fault, "lose-gpu") && dims[0] == 30 && creat("lost", 0600) >= 0) abort();
     if (!strcmp(fault, "refuse")) return 3000;
     if (!strcmp(fault, "idle")) return 0;
     if (!strcmp(fault, "idle-then-refuse")) return calls++ ? 3000 : 0;

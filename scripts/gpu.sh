@@ -15,7 +15,7 @@
 set -uo pipefail
 shopt -s nullglob
 # They run one at a time, since two timed audits stall each other.
-PASS=(default engines incidents incidents_pytorch custom explore attention gate pytorch reruns picks
+PASS=(default engines incidents incidents_pytorch custom explore attention pytorch reruns picks
     counts capture real errata impact arms tests sanitizers)
 
 unset results
@@ -102,7 +102,6 @@ step_attention() {
     audit attention explore --python python3 --modes torch/eager,torch/sdpa-flash --out "$out/attention.json" \
         --case op=attention,shape=1x2x128x64,pass=backward,dtype=bf16
 }
-step_gate() { audit gate gate --old "$OLD_CUDNN" --new "$CUDNN_PATH" --python python3 --out "$out/gate.json.gz"; }
 step_reruns() {
     config ci && bnaudit report --judge "$out/ci.json.gz" >/dev/null &&
         reruns ci 5 --config configs/ci.toml >"$out/reruns.txt"
@@ -157,7 +156,8 @@ step_tests() {
     return $status
 }
 
-# The steps from here on are no part of a pass. `full` can cost the GPU a reset: see docs/modes.md.
+# The steps from here on are no part of a pass. `gate` and `full` can cost the GPU a reset: see docs/modes.md.
+step_gate() { audit gate gate --old "$OLD_CUDNN" --new "$CUDNN_PATH" --python python3 --out "$out/gate.json.gz"; }
 step_full() { suite full; }
 step_models() {
     local name
